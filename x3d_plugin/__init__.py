@@ -1,0 +1,16 @@
+"""X-3D for Pointcept. Importing the package is free; PyTorch loads with the first name used."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .models import build_model, from_openpoints
+
+__all__ = ["build_model", "from_openpoints"]
+__version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(".models", __name__), name)

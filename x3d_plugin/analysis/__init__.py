@@ -1,0 +1,1 @@
+"""Measuring, training and drawing models without the toolbox."""

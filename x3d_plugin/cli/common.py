@@ -1,0 +1,28 @@
+"""What several commands share."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+
+def command(
+    commands: Any, name: str, summary: str, run: Callable[[argparse.Namespace], None],
+    toolbox: bool = False,
+) -> argparse.ArgumentParser:  # fmt: skip
+    parser = commands.add_parser(
+        name, help=summary, description=summary[0].upper() + summary[1:] + "."
+    )
+    parser.set_defaults(run=run)
+    if toolbox:
+        parser.add_argument(
+            "--pointcept", type=Path, metavar="DIR",
+            help="a Pointcept checkout (default: POINTCEPT_ROOT, or the working directory)",
+        )  # fmt: skip
+    return parser
+
+
+def positive(text: str) -> int:
+    if not text.isdigit() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
+    return int(text)

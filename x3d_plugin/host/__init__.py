@@ -1,0 +1,1 @@
+"""All that knows Pointcept. Importing this package imports neither it nor PyTorch."""

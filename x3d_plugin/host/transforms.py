@@ -1,0 +1,128 @@
+"""The dataloader transforms that the published recipes need and the toolbox lacks.
+
+Each maps the toolbox's dict of NumPy arrays to the same, and none imports the toolbox.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+
+from ..models.ranks import rank_points
+from ..ops.backend import using
+
+Sample = dict[str, Any]
+T = TypeVar("T", bound=type)
+TRANSFORMS: dict[str, type] = {}
+_PER_POINT = ("coord", "color", "normal", "superpoint", "strength", "segment", "instance")
+
+
+def _transform(cls: T) -> T:
+    TRANSFORMS[cls.__name__] = cls
+    return cls
+
+
+def _per_point_keys(sample: Sample) -> list[str]:
+    """The arrays that the toolbox crops and shuffles together."""
+    return list(sample.get("index_valid_keys", _PER_POINT))
+
+
+def _attach(sample: Sample, key: str, values: np.ndarray) -> Sample:
+    sample["index_valid_keys"] = list(dict.fromkeys([*_per_point_keys(sample), key]))
+    sample[key] = values
+    return sample
+
+
+@_transform
+@dataclass
+class X3DHeight:
+    """Moves the floor to zero and stores each point's `height` (N, 1). Apply it before any crop.
+
+    The floor is a low percentile, so that noise far below it changes nothing.
+    """
+
+    percentile: float = 1.0
+    axis: int = 2
+
+    def __call__(self, sample: Sample) -> Sample:
+        coord = sample["coord"] = sample["coord"].copy()
+        coord[:, self.axis] -= np.percentile(coord[:, self.axis], self.percentile, method="higher")
+        return _attach(sample, "height", coord[:, [self.axis]].astype(np.float32))
+
+
+@_transform
+@dataclass
+class X3DCenter:
+    """Moves the mean of x and y to zero."""
+
+    def __call__(self, sample: Sample) -> Sample:
+        coord = sample["coord"]
+        sample["coord"] = (coord - coord.mean(0, dtype=np.float64) * [1, 1, 0]).astype(coord.dtype)
+        return sample
+
+
+@_transform
+@dataclass
+class X3DNormalizeColor:
+    """`(color / 255 - mean) / std`. The defaults are those of the OpenPoints S3DIS recipe."""
+
+    mean: Sequence[float] = (0.5136457, 0.49523646, 0.44921124)
+    std: Sequence[float] = (0.18308958, 0.18415008, 0.19252081)
+
+    def __call__(self, sample: Sample) -> Sample:
+        if "color" in sample:
+            sample["color"] = ((sample["color"] / 255 - self.mean) / self.std).astype(np.float32)
+        return sample
+
+
+@_transform
+@dataclass
+class X3DFarthestRank:
+    """Takes farthest-point sampling off the GPU: collect its `fps_rank`, and the model uses it.
+
+    It goes after the last transform that moves or drops points. `stride` is the model's first.
+    """
+
+    stride: int = 4
+
+    def __call__(self, sample: Sample) -> Sample:
+        with using("numba"):
+            ranks = rank_points(torch.from_numpy(sample["coord"].astype(np.float32)), self.stride)
+        return _attach(sample, "fps_rank", ranks.numpy())
+
+
+@_transform
+@dataclass
+class X3DWhole:
+    """For `test_cfg.voxelize`: the cloud as one fragment, for data that is already thinned."""
+
+    def __call__(self, sample: Sample) -> list[Sample]:
+        return [_attach(sample, "index", np.arange(len(sample["coord"])))]
+
+
+@_transform
+@dataclass
+class X3DCollect:
+    """The toolbox's `ToTensor` and `Collect` in one, without v1.7.0's Python loop over points."""
+
+    keys: Sequence[str]
+    feat_keys: Sequence[str]
+
+    def __call__(self, sample: Sample) -> Sample:
+        missing = [key for key in (*self.keys, *self.feat_keys) if key not in sample]
+        if missing:
+            raise ValueError(
+                f"the config needs {', '.join(missing)}, but the sample has {list(sample)}"
+            )
+        batch = {key: self._tensor(sample[key]) for key in self.keys}
+        feat = np.concatenate([sample[key] for key in self.feat_keys], 1, dtype=np.float32)
+        return dict(batch, feat=torch.from_numpy(feat), offset=torch.tensor([len(feat)]))
+
+    @staticmethod
+    def _tensor(value: Any) -> Any:
+        if isinstance(value, str):
+            return value
+        array = np.atleast_1d(value)
+        return torch.from_numpy(array.astype(np.float32 if array.dtype.kind == "f" else np.int64))

@@ -1,0 +1,60 @@
+"""Linear layers on edges, whose BatchNorm folds into a map of the offsets."""
+
+import torch
+from torch import Tensor, nn
+
+from ..ops import Neighbourhood, group, linear
+from .folding import fold, frozen_fold, linear_statistics, uses_batch
+
+
+def _as_map(weight: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
+    return torch.cat([weight.T * scale, shift[None]])[None]
+
+
+class PositionEncoding(nn.Module):
+    """`BN(W d)` over all edges, as the (1, 4, C) map that `edge_pool` takes."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.linear = nn.Linear(3, channels, bias=False)
+        self.norm = nn.BatchNorm1d(channels)
+
+    def forward(self, hood: Neighbourhood) -> Tensor:
+        weight = self.linear.weight
+        scale, shift = fold(
+            self.norm, hood.index.numel(), lambda: linear_statistics(weight, *hood.moments)
+        )
+        return _as_map(weight, scale, shift)
+
+
+class EdgeValue(nn.Module):
+    """`BN(W [d, x[j]])` over all edges, as the features and the `value` map of `edge_pool`."""
+
+    def __init__(self, in_channels: int, out_channels: int) -> None:
+        super().__init__()
+        self.linear = nn.Linear(3 + in_channels, out_channels, bias=False)
+        self.norm = nn.BatchNorm1d(out_channels)
+
+    def forward(self, x: Tensor, hood: Neighbourhood) -> tuple[Tensor, Tensor]:
+        on_offsets, on_features = self.linear.weight.split([3, x.shape[1]], dim=1)
+        edges = hood.index.numel()
+        if not uses_batch(self.norm, edges):
+            scale, shift = frozen_fold(self.norm)
+            return linear(x, on_features, scale=scale), _as_map(on_offsets, scale, shift)
+        feat = linear(x, on_features)
+        with torch.autocast(x.device.type, enabled=False):
+            share = hood.arrivals / edges
+            centre = share[3] @ feat.to(share.dtype)
+            centred = feat - centre
+            mean, variance = linear_statistics(on_offsets, *hood.moments)
+            cross = (share[:3] @ centred * on_offsets.T).sum(0)
+            variance = variance + 2 * cross + share[3] @ (centred * centred)
+        scale, shift = fold(self.norm, edges, lambda: (mean + centre, variance))
+        return (centred * scale).to(feat.dtype), _as_map(on_offsets, scale, shift + centre * scale)
+
+    def on_edges(self, x: Tensor, hood: Neighbourhood) -> Tensor:
+        """`relu(BN(W [d, x[j]]))` written out, (M K, C), for further layers."""
+        feat, value = self(x, hood)
+        grouped, offsets = group(feat, hood).flatten(0, 1), hood.delta.view(-1, 3)
+        terms = offsets.to(feat.dtype), value[0, :3].to(feat.dtype)
+        return torch.addmm(grouped + value[0, 3].to(feat.dtype), *terms).relu_()

@@ -1,0 +1,61 @@
+"""Farthest-point order computed ahead, in a dataloader, and carried as `fps_rank` (N, 2).
+
+Column 0 is the point's place in its cloud's sampling order, or -1 if it is not sampled. Column 1
+is the size of the cloud when it was ranked: it lets clouds that Mix3D has merged interleave in
+proportion, and gives away ranks that a later crop has made stale.
+"""
+
+import itertools
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from ..ops import Cloud, farthest_points
+from ..ops.cloud import describe
+
+_ADVICE = "put X3DFarthestRank after the last transform that drops points"
+
+
+def rank_points(coord: Tensor, stride: int) -> Tensor:
+    """`fps_rank` for one cloud, for a model whose first stride is at least `stride`."""
+    size, count = len(coord), -(-len(coord) // stride)
+    ranks = torch.tensor([-1, size]).repeat(size, 1)
+    ranks[farthest_points(Cloud(coord, torch.tensor([size])), [count]), 0] = torch.arange(count)
+    return ranks
+
+
+def tally(ranks: Tensor, coord: Tensor, offset: Tensor) -> Tensor:
+    """Running totals at each cloud's end, (2 B,): points that were ranked, then points sampled."""
+    if not (
+        isinstance(ranks, Tensor) and ranks.shape == (len(coord), 2)
+        and not ranks.is_floating_point() and ranks.device == coord.device
+    ):  # fmt: skip
+        raise ValueError(
+            f"fps_rank is {describe(ranks)}; expected integers ({len(coord)}, 2): {_ADVICE}"
+        )
+    place, size = ranks.unbind(1)
+    totals = torch.stack([size * (place == 0), (place >= 0).long()]).cumsum(1)
+    return totals[:, (offset - 1).clamp(0, len(coord) - 1)].flatten()
+
+
+def ranked_order(ranks: Tensor, cloud: Cloud, totals: Sequence[float], counts: list[int]) -> Tensor:
+    """(N,): each cloud's rows, sampled ones first and in order. `totals` is the `tally`."""
+    clouds = len(counts)
+    sizes, sampled = (
+        [int(b - a) for a, b in itertools.pairwise([0, *part])]
+        for part in (totals[:clouds], totals[clouds:])
+    )
+    if tuple(sizes) != cloud.sizes:
+        raise ValueError(
+            f"fps_rank is stale: it was made for clouds of {sizes} points, "
+            f"but these have {list(cloud.sizes)}; {_ADVICE}"
+        )
+    if any(have < need for have, need in zip(sampled, counts)):
+        raise ValueError(
+            f"fps_rank samples {sampled} points; the model needs {counts}: "
+            "give X3DFarthestRank the model's first stride"
+        )
+    place, size = ranks.unbind(1)
+    progress = torch.where(place < 0, 1 << 30, (place.long() << 30) // size.clamp(min=1))
+    return (progress + (cloud.batch << 31)).argsort(stable=True)

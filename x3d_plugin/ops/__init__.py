@@ -1,0 +1,23 @@
+"""Operators on packed clouds. Each validates its input and dispatches by device."""
+
+from .backend import backend_for
+from .cloud import Cloud
+from .interpolation import group, interpolate
+from .neighbourhood import Neighbourhood
+from .pointwise import linear
+from .pooling import edge_pool
+from .sampling import farthest_points
+from .search import ball_query, knn
+
+__all__ = [
+    "Cloud",
+    "Neighbourhood",
+    "backend_for",
+    "ball_query",
+    "edge_pool",
+    "farthest_points",
+    "group",
+    "interpolate",
+    "knn",
+    "linear",
+]

@@ -1,0 +1,1 @@
+"""Threaded, explicitly vectorised Numba kernels. Each module mirrors its twin in `reference`."""

@@ -1,0 +1,50 @@
+"""Gathers of features: along edges, and by inverse distance from a coarse cloud to a fine one."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .backend import operator
+from .cloud import Cloud
+from .neighbourhood import Neighbourhood
+from .search import knn
+
+
+@operator("interpolation")
+def _weighted_gather(feat: Tensor, index: Tensor, weight: Tensor) -> Tensor:
+    return feat.new_empty((index.shape[0], feat.shape[1]))
+
+
+@operator("interpolation")
+def _weighted_scatter(grad: Tensor, index: Tensor, weight: Tensor, points: int) -> Tensor:
+    return grad.new_empty((points, grad.shape[1]))
+
+
+def _save(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+    ctx.points = inputs[0].shape[0]
+    ctx.save_for_backward(*inputs[1:])
+
+
+def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    return _weighted_scatter(grad.contiguous(), *ctx.saved_tensors, ctx.points), None, None
+
+
+torch.library.register_autograd(_weighted_gather, _backward, setup_context=_save)
+
+
+def group(feat: Tensor, hood: Neighbourhood) -> Tensor:
+    """Each edge's neighbour feature, (M, K, C), for the layers that `edge_pool` cannot fuse."""
+    hood.support.check_features("feat", feat)
+    index = hood.index.view(-1, 1)
+    rows = _weighted_gather(feat.contiguous(), index, hood.delta.new_ones(index.shape))
+    return rows.unflatten(0, hood.index.shape)
+
+
+def interpolate(feat: Tensor, coarse: Cloud, fine: Cloud, k: int = 3) -> Tensor:
+    """Spread `feat` (M, C) to (N, C), weighing the `k` nearest by `1 / (distance + 1e-8)`."""
+    coarse.check_features("feat", feat)
+    index, squared = knn(coarse, fine, k)
+    weight = squared.sqrt_().add_(1e-8).reciprocal_()
+    weight /= sum(weight.split(1, dim=1))  # several times faster than a sum over so short an axis
+    return _weighted_gather(feat.contiguous(), index, weight)

@@ -1,0 +1,8 @@
+"""Brute force needs no spatial order."""
+
+import torch
+from torch import Tensor
+
+
+def spatial_order(coord: Tensor, offset: Tensor) -> Tensor:
+    return torch.arange(len(coord), dtype=torch.int32, device=coord.device)

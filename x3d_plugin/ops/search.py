@@ -1,0 +1,65 @@
+"""Ball query and k nearest neighbours, within each cloud of a batch."""
+
+import torch
+from torch import Tensor
+
+from .backend import operator
+from .cloud import Cloud
+from .neighbourhood import Neighbourhood
+
+MAX_NEIGHBOURS = 256  # the pooling saves its argmax in one byte
+MAX_EDGES = 2**31 - 1
+
+
+@operator("search")
+def _ball_query(
+    coord: Tensor, offset: Tensor, order: Tensor,
+    query: Tensor, query_offset: Tensor, query_order: Tensor, k: int, radius: float, hashed: bool,
+) -> tuple[Tensor, Tensor]:  # fmt: skip
+    return order.new_empty((query.shape[0], k)), coord.new_empty((query.shape[0], k, 3))
+
+
+@operator("search")
+def _knn(
+    coord: Tensor, offset: Tensor, order: Tensor,
+    query: Tensor, query_offset: Tensor, query_order: Tensor, k: int,
+) -> tuple[Tensor, Tensor]:  # fmt: skip
+    return order.new_empty((query.shape[0], k)), coord.new_empty((query.shape[0], k))
+
+
+def _arguments(support: Cloud, queries: Cloud, k: int) -> list[Tensor | int]:
+    kinds = [
+        f"{len(c.sizes)} clouds of {c.coord.dtype} on {c.coord.device}" for c in (support, queries)
+    ]
+    if kinds[0] != kinds[1]:
+        raise ValueError(f"the queries are {kinds[1]}; expected {kinds[0]}, like the support")
+    if not 1 <= k <= MAX_NEIGHBOURS:
+        raise ValueError(f"k is {k}; expected 1 to {MAX_NEIGHBOURS}")
+    if len(queries) * k > MAX_EDGES:
+        raise ValueError(f"the search has {len(queries) * k:,} edges; the limit is {MAX_EDGES:,}")
+    return [*(part for c in (support, queries) for part in (c.coord, c.offset, c.order)), k]
+
+
+def ball_query(
+    support: Cloud, centres: Cloud, radius: float, k: int,
+    *, hashed: bool = True, origin: Tensor | None = None,
+) -> Neighbourhood:  # fmt: skip
+    """The first `k` points of `support` with `d² < radius²` from each centre.
+
+    "First" is by a fixed hash of the index within the cloud, which is fair however the points are
+    sorted; with `hashed=False` it is by index, as in OpenPoints. An empty ball gives the cloud's
+    first point. `origin` names each centre's row of `support`, for context propagation.
+    """
+    if not 0 < radius < 1e18:
+        raise ValueError(f"radius is {radius}; expected a finite positive number")
+    index, delta = _ball_query(*_arguments(support, centres, k), radius, hashed)
+    return Neighbourhood(support, centres, index, delta, origin)
+
+
+def knn(support: Cloud, queries: Cloud, k: int) -> tuple[Tensor, Tensor]:
+    """Rows int32 (M, k) and squared distances (M, k) of each query's nearest points.
+
+    Exact and nearest first; ties go to the lowest row. A cloud of fewer than `k` points repeats
+    the nearest, at an infinite distance.
+    """
+    return _knn(*_arguments(support, queries, k))
