@@ -12,6 +12,10 @@ from torch import Tensor, nn
 Job = Callable[[], Any]
 
 
+def default_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
 def machine(device: torch.device) -> str:
     """What a figure was measured on."""
     if device.type == "cuda":

@@ -11,6 +11,7 @@ from ..analysis import rooms
 from ..analysis.loop import fit
 from ..analysis.metrics import class_iou
 from ..analysis.pictures import draw_labels
+from ..analysis.timing import default_device
 from ..io import configs
 from ..io.atomic import replacing
 from ..io.checkpoint import read_weights, write_checkpoint
@@ -54,7 +55,7 @@ def _config(out: Path, steps: int, train_rooms: int) -> dict[str, Any]:
     )  # fmt: skip
 
 
-def _batch(samples: list[Sample], transforms: list[dict[str, Any]], device: str) -> Sample:
+def _batch(samples: list[Sample], transforms: list[dict[str, Any]], device: torch.device) -> Sample:
     for options in copy.deepcopy(transforms):
         transform = TRANSFORMS[options.pop("type")](**options)
         samples = [transform(dict(sample)) for sample in samples]
@@ -70,7 +71,7 @@ def _write_rooms(folder: Path, samples: list[Sample]) -> None:
 
 
 def _train_alone(
-    model: Backbone, config: dict[str, Any], seen: list[Sample], steps: int, device: str
+    model: Backbone, config: dict[str, Any], seen: list[Sample], steps: int, device: torch.device
 ) -> None:
     rng = np.random.default_rng(0)
 
@@ -98,7 +99,7 @@ def _report(model: Backbone, batch: Sample, picture: Path) -> None:
 
 
 def run_demo(out: Path, steps: int, toolbox: Path | None) -> None:
-    out, device = out.resolve(), "cuda" if torch.cuda.is_available() else "cpu"
+    out, device = out.resolve(), default_device()
     config_path, checkpoint = out / "config.py", out / "model" / "model_last.pth"
     ours = config_path.is_file() and config_path.read_text().startswith(_FIRST_LINE)
     if not ours and any(

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from ..layers import X3DOptions
 from ..ops import Cloud
+from ..ops.backend import uncompiled
 from ..ops.search import MAX_NEIGHBOURS
 from ..options import choose, parse, require
 from . import ranks, spacing
@@ -132,6 +133,7 @@ class Backbone(nn.Module):
     def forward(self, data: Mapping[str, Any]) -> Tensor:
         return self.run(*self.prepare(data), data)
 
+    @uncompiled
     def prepare(self, data: Mapping[str, Any]) -> tuple[Pyramid, Tensor]:
         """Check the batch, with one read from the device, and sample its levels."""
         if not isinstance(data, Mapping) or not all(k in data for k in ("coord", "feat", "offset")):
@@ -167,7 +169,7 @@ class Backbone(nn.Module):
         return cloud.derive(coord.to(dtype))
 
     def describe(self) -> str:
-        x3d = "" if self.options.x3d else " without X-3D"
+        x3d = " without X-3D" if self.options.x3d is False else ""
         return f"{self.name}-{self.options.variant}{x3d} ({self.options.task})"
 
 

@@ -2,13 +2,13 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from .backend import operator
+from .lazy import Lazy
 from .ranking import MAX_POINTS
 
 MAX_COORDINATE = 1e15  # squared distances stay finite in float32
@@ -101,17 +101,17 @@ class Cloud:
     def __len__(self) -> int:
         return self.coord.shape[0]
 
-    @cached_property
+    @Lazy
     def starts(self) -> Tensor:
         """(B,): the row of each cloud's first point."""
         return torch.nn.functional.pad(self.offset[:-1], (1, 0))
 
-    @cached_property
+    @Lazy
     def batch(self) -> Tensor:
         """(N,): each point's cloud."""
         return torch.repeat_interleave(self.offset - self.starts, output_size=len(self))
 
-    @cached_property
+    @Lazy
     def order(self) -> Tensor:
         """(N,) int32: each cloud's rows, arranged so that short runs are compact in space."""
         return _spatial_order(self.coord, self.offset)

@@ -2,13 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 
 import torch
 from torch import Tensor
 
 
 from .cloud import Cloud
+from .lazy import Lazy
 
 
 @dataclass
@@ -21,7 +21,7 @@ class Neighbourhood:
     delta: Tensor  # (M, K, 3): neighbour minus centre, over the radius
     origin: Tensor | None = None  # (M,) int64: each centre's row of `support`, if it has one
 
-    @cached_property
+    @Lazy
     def moments(self) -> tuple[Tensor, Tensor]:
         """The mean (3,) and covariance (3, 3) of `delta` over all edges."""
         edges, group = self.index.numel(), math.gcd(self.index.shape[1], 8)
@@ -31,14 +31,14 @@ class Neighbourhood:
         mean = self.delta.flatten(1).sum(0).view(-1, 3).sum(0) / edges
         return mean, products / edges - torch.outer(mean, mean)
 
-    @cached_property
+    @Lazy
     def arrivals(self) -> Tensor:
         """(4, N): for each point of the support, the sum of (d, 1) over the edges that end there."""
         terms = torch.nn.functional.pad(self.delta.view(-1, 3).T, (0, 0, 0, 1), value=1)
         targets = self.index.view(1, -1).long().expand(4, -1)
         return terms.new_zeros((4, len(self.support))).scatter_add_(1, targets, terms)
 
-    @cached_property
+    @Lazy
     def incoming(self) -> tuple[Tensor, Tensor]:
         """`starts` (M + 1,) and `edges` (M K,), int32: the edges that end at each centre.
 

@@ -83,7 +83,8 @@ torch.library.register_autograd(_batch_norm, _differentiate_norm, setup_context=
 def _fusable(x: Tensor, *others: tuple[Tensor | None, tuple[int, ...]]) -> bool:
     """Whether the CPU kernels take these tensors, each of which must have the shape beside it."""
     return (
-        backend_for(x.device, x.dtype) == "numba"
+        x.is_cpu
+        and backend_for(x.device) == "numba"
         and x.dtype in (torch.float32, torch.float64)
         and x.dim() == 2
         and x.numel() > 0

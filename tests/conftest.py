@@ -1,0 +1,64 @@
+"""Backends, devices and the optional checkouts that tests compare against."""
+
+import importlib.util
+import os
+from pathlib import Path
+
+import pytest
+import torch
+
+CUDA = torch.cuda.is_available()
+if CUDA:
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # for deterministic algorithms
+else:
+    os.environ["TRITON_INTERPRET"] = "1"
+
+PEERS = Path(os.environ.get("X3D_PEERS", Path.home() / ".cache" / "x3d-plugin" / "peers"))
+needs_triton = pytest.mark.skipif(
+    importlib.util.find_spec("triton") is None, reason="Triton is not installed"
+)
+TRITON = pytest.param("triton", marks=[pytest.mark.gpu, needs_triton])
+
+
+def checkout(name):
+    if not (PEERS / name).is_dir():
+        pytest.skip(f"needs a checkout at {PEERS / name}; see docs/development.md")
+    return PEERS / name
+
+
+def _force(name, monkeypatch):
+    monkeypatch.setenv("X3D_BACKEND", name)
+    return "cuda" if CUDA and name == "triton" else "cpu"
+
+
+@pytest.fixture(params=["numba", TRITON])
+def kernels(request, monkeypatch):
+    """Forces each fast backend in turn, and gives its device. Without a GPU, Triton is interpreted."""
+    return _force(request.param, monkeypatch)
+
+
+@pytest.fixture(params=["reference", "numba", TRITON])
+def device(request, monkeypatch):
+    """`kernels`, and their twins too."""
+    return _force(request.param, monkeypatch)
+
+
+@pytest.fixture
+def authors():
+    return checkout("X-3D")
+
+
+@pytest.fixture(params=["v1.7.0", "v1.6.1"])
+def any_toolbox(request):
+    return checkout(f"Pointcept-{request.param}")
+
+
+@pytest.fixture
+def toolbox():
+    return checkout("Pointcept-v1.7.0")
+
+
+@pytest.fixture(autouse=True)
+def _isolated(monkeypatch):
+    monkeypatch.delenv("POINTCEPT_ROOT", raising=False)
+    torch.manual_seed(0)
