@@ -43,7 +43,7 @@ def ranked(sizes, stride=4):
 def test_ranks_from_the_loader_give_the_models_own_result(monkeypatch):
     model, data = build_model(TINY).eval(), ranked([1, 301, 7, 1000])
     expected = model({key: value for key, value in data.items() if key != "fps_rank"})
-    monkeypatch.setattr("x3d_plugin.models.pyramid.farthest_points", None)
+    monkeypatch.setattr("x3d_plugin.models.samplers.farthest_points", None)
     assert torch.equal(model(data), expected)
 
 

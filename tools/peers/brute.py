@@ -108,3 +108,31 @@ def nearest(k: int, points: Tensor, queries: Tensor) -> tuple[Tensor, Tensor]:
     out = torch.zeros(best.shape, dtype=torch.int32)
     _nearest(_planes(points), queries.contiguous().numpy(), best.numpy(), out.numpy())
     return best.sqrt(), out
+
+
+@numba.njit(parallel=True, cache=True)
+def _max_difference(feat: Array, index: Array, out: Array, winner: Array) -> None:
+    for i in numba.prange(len(index)):
+        best, points = out[i], winner[i]
+        best[:] = -np.inf
+        for j in index[i]:
+            row, point = feat[j], np.int32(j)
+            for c in range(len(best)):
+                points[c] = point if row[c] > best[c] else points[c]
+                best[c] = row[c] if row[c] > best[c] else best[c]
+        best -= feat[i]
+
+
+class MaxDifference(torch.autograd.Function):
+    """`max_j feat[j] - feat[i]` in one pass that saves only the argmax, as DeLA's kernel does."""
+
+    @staticmethod
+    def forward(ctx: Any, feat: Tensor, index: Tensor) -> Tensor:
+        out, winner = torch.empty_like(feat), torch.empty_like(feat, dtype=torch.int32)
+        _max_difference(feat.detach().numpy(), index.numpy(), out.numpy(), winner.numpy())
+        ctx.save_for_backward(winner)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        return (-grad).scatter_add_(0, ctx.saved_tensors[0].long(), grad), None

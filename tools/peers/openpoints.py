@@ -5,7 +5,6 @@ import importlib
 import importlib.util
 import logging
 import sys
-import types
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ import torch
 import yaml
 from torch import Tensor, nn
 
-from . import brute
+from . import brute, stand_in
 
 
 class _Config(dict[str, Any]):
@@ -34,11 +33,6 @@ class _Config(dict[str, Any]):
         self[name] = value
 
 
-def _module(name: str, **contents: Any) -> None:
-    sys.modules[name] = types.ModuleType(name)
-    vars(sys.modules[name]).update(contents)
-
-
 def _scatter(how: str, source: Tensor, index: Tensor, dim: int, out: Tensor) -> Tensor:
     index = index[..., None].expand_as(source)
     return out.to(source.dtype).scatter_reduce(dim, index, source, how, include_self=how == "amax")
@@ -55,17 +49,17 @@ def load(root: Path, device: str = "cpu") -> None:
         return
     for package in ("", ".utils", ".models", ".models.backbone", ".models.classification"):
         name = f"openpoints{package}"
-        _module(name, __path__=[str(root / name.replace(".", "/"))])
+        stand_in(name, __path__=[str(root / name.replace(".", "/"))])
     unused = (
         "get_missing_parameters_message",
         "get_unexpected_parameters_message",
         "load_checkpoint",
     )
     vars(sys.modules["openpoints.utils"]).update(dict.fromkeys(unused))
-    _module("openpoints.loss", build_criterion_from_cfg=None)
+    stand_in("openpoints.loss", build_criterion_from_cfg=None)
     absent = ["torch_scatter"] if importlib.util.find_spec("torch_scatter") is None else []
     if absent:
-        _module(
+        stand_in(
             "torch_scatter",
             scatter_mean=lambda src, index, dim, out: _scatter("mean", src, index, dim, out),
             scatter_max=lambda src, index, dim, out: (_scatter("amax", src, index, dim, out),),
@@ -74,10 +68,10 @@ def load(root: Path, device: str = "cpu") -> None:
         )
     if "sklearn.decomposition" not in sys.modules:  # imported by their code, but never used
         absent.append("sklearn.decomposition")
-        _module("sklearn.decomposition", FactorAnalysis=None)
+        stand_in("sklearn.decomposition", FactorAnalysis=None)
     if device == "cpu":
         absent.append("pointnet2_batch_cuda")
-        _module("pointnet2_batch_cuda")
+        stand_in("pointnet2_batch_cuda")
     layers: Any = importlib.import_module("openpoints.models.layers")
     layers.subsample.sample = layers.furthest_point_sample  # their blocks keep the function itself
     layers.furthest_point_sample = lambda *args: layers.subsample.sample(*args)

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import multiprocessing
 import runpy
 import sys
 from collections.abc import Sequence
@@ -51,11 +52,15 @@ def _tighten_hooks(cfg: Any) -> None:
             hook.setdefault("strict", True)
         if hook["type"] == "PreciseEvaluator" and not cfg.evaluate:
             hook["test_last"] = True  # any model_best.pth is another run's
+    if cfg.test["type"] == "ClsVotingTester":
+        cfg.test.setdefault("num_repeat", 1)  # the toolbox would report the best of 100
 
 
 def _run_rank(script: str, ranks: int, cfg: Any) -> None:
     if not torch.cuda.is_available():
         torch.set_num_threads(max(1, torch.get_num_threads() // ranks))
+        if sys.platform == "linux":  # or each loader worker of a spawned rank imports it all again
+            multiprocessing.set_start_method("fork", force=True)
     runpy.run_path(script)["main_worker"](cfg)
 
 
@@ -66,6 +71,9 @@ def launch(mode: Mode, root: Path, arguments: Sequence[str]) -> None:
     from pointcept.engines.launch import launch as start_ranks
 
     args = defaults.default_argument_parser().parse_args(arguments)
+    for key, _, value in (argument.partition("=") for argument in arguments):
+        if key.endswith(("weight", "save_path", "data_root")) and isinstance(args.options[key], str):
+            args.options[key] = value  # the toolbox's parser drops the spaces from a path
     cfg = defaults.Config.fromfile(args.config_file)
     cfg.merge_from_dict(args.options or {})
     _check_checkpoints(cfg, mode)

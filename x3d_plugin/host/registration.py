@@ -14,7 +14,7 @@ _BLOCKS = {
     "X3D-Block": layers.X3DBlock,
     "X3D-StructureEmbedding": layers.StructureEmbedding,
     "X3D-StructureKernel": layers.StructureKernel,
-    "X3D-ContextFusion": layers.ContextFusion,
+    "X3D-ContextPool": layers.ContextPool,
 }
 _BUILDERS = (__name__, "pointcept.utils.registry", "pointcept.models.builder")
 

@@ -42,5 +42,6 @@ def activate(root: Path) -> None:
     if absent := lacking():
         raise ValueError(f"Pointcept needs more packages: pip install {' '.join(absent)}")
     os.environ[autoload.SUPPORT] = "1"
+    os.environ["POINTCEPT_ROOT"] = str(root)  # configs that extend the toolbox's own read this
     sys.path.insert(0, str(root))
     autoload.install()

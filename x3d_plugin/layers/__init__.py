@@ -2,14 +2,14 @@
 
 from .dense import Dense, Dropout, Linear, dense_stack
 from .kernel import Denoise, StructureEmbedding, StructureKernel
-from .position import EdgeValue, PositionEncoding
+from .position import EdgeValue, PositionEncoding, apply_map
 from .structures import PCA, STRUCTURES, PointHop, Structure, register_structure
-from .x3d import ContextFusion, X3DBlock, X3DOptions
+from .x3d import ContextPool, X3DBlock, X3DOptions
 
 __all__ = [
     "PCA",
     "STRUCTURES",
-    "ContextFusion",
+    "ContextPool",
     "Denoise",
     "Dense",
     "Dropout",
@@ -22,6 +22,7 @@ __all__ = [
     "StructureKernel",
     "X3DBlock",
     "X3DOptions",
+    "apply_map",
     "dense_stack",
     "register_structure",
 ]

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from ..ops import Neighbourhood, group, linear
+from ..ops import Neighbourhood, linear
 from .folding import fold, frozen_fold, linear_statistics, uses_batch
 
 
@@ -11,20 +11,30 @@ def _as_map(weight: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
     return torch.cat([weight.T * scale, shift[None]])[None]
 
 
+def apply_map(maps: Tensor, delta: Tensor) -> Tensor:
+    """Maps (1 or M, 4 or 3, C) of offsets (M, K, 3) written out, (M, K, C), with no ReLU."""
+    rows = delta.to(maps.dtype).view(maps.shape[0], -1, 3)
+    out = rows @ maps if maps.shape[1] == 3 else torch.baddbmm(maps[:, 3:], rows, maps[:, :3])
+    return out.view(*delta.shape[:2], -1)
+
+
 class PositionEncoding(nn.Module):
     """`BN(W d)` over all edges, as the (1, 4, C) map that `edge_pool` takes."""
 
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, bias: bool = False) -> None:
         super().__init__()
-        self.linear = nn.Linear(3, channels, bias=False)
+        self.linear = nn.Linear(3, channels, bias=bias)
         self.norm = nn.BatchNorm1d(channels)
 
     def forward(self, hood: Neighbourhood) -> Tensor:
-        weight = self.linear.weight
-        scale, shift = fold(
-            self.norm, hood.index.numel(), lambda: linear_statistics(weight, *hood.moments)
-        )
-        return _as_map(weight, scale, shift)
+        weight, bias = self.linear.weight, 0 if self.linear.bias is None else self.linear.bias
+
+        def statistics() -> tuple[Tensor, Tensor]:
+            mean, variance = linear_statistics(weight, *hood.moments)
+            return mean + bias, variance
+
+        scale, shift = fold(self.norm, hood.index.numel(), statistics)
+        return _as_map(weight, scale, shift if self.linear.bias is None else shift + bias * scale)
 
 
 class EdgeValue(nn.Module):
@@ -51,10 +61,3 @@ class EdgeValue(nn.Module):
             variance = variance + 2 * cross + share[3] @ (centred * centred)
         scale, shift = fold(self.norm, edges, lambda: (mean + centre, variance))
         return (centred * scale).to(feat.dtype), _as_map(on_offsets, scale, shift + centre * scale)
-
-    def on_edges(self, x: Tensor, hood: Neighbourhood) -> Tensor:
-        """`relu(BN(W [d, x[j]]))` written out, (M K, C), for further layers."""
-        feat, value = self(x, hood)
-        grouped, offsets = group(feat, hood).flatten(0, 1), hood.delta.view(-1, 3)
-        terms = offsets.to(feat.dtype), value[0, :3].to(feat.dtype)
-        return torch.addmm(grouped + value[0, 3].to(feat.dtype), *terms).relu_()

@@ -29,16 +29,25 @@ class X3DOptions:
         choose("structure", self.structure, STRUCTURES)
         require(self.hidden > 0, "hidden", self.hidden, "a positive number")
 
+    def structure_kernel(
+        self, channels: int, neighbours: int
+    ) -> tuple[StructureEmbedding, StructureKernel]:
+        embedding = StructureEmbedding(self.structure, self.hidden, self.denoise, self.absolute, neighbours)
+        return embedding, StructureKernel(channels, self.hidden, self.kernel_norm)
 
-class ContextFusion(nn.Module):
-    """NCP's MLP, which joins a centre's own pooled feature with the context that reached it."""
 
-    def __init__(self, channels: int) -> None:
+class ContextPool(nn.Module):
+    """`edge_pool` by max, joined through an MLP with the context that reaches each centre (NCP)."""
+
+    def __init__(self, channels: int, reduce: Literal["mean", "max"] = "mean") -> None:
         super().__init__()
+        self.reduce = reduce
         self.join = Dense(2 * channels, channels, bias=True)
         self.mix = Dense(channels, channels, bias=True)
 
-    def forward(self, local: Tensor, context: Tensor) -> Tensor:
+    def forward(self, feat: Tensor, hood: Neighbourhood, **maps: Any) -> Tensor:
+        local = edge_pool(feat, hood, **maps)
+        context = edge_pool(feat, hood, reduce=self.reduce, context=True, **maps)
         return self.mix(self.join(torch.cat([local, context], 1)))
 
 
@@ -55,20 +64,12 @@ class X3DBlock(nn.Module):
         super().__init__()
         self.options = o = parse(X3DOptions, options)
         self.gate = PositionEncoding(channels) if gate else None
-        self.embedding = StructureEmbedding(
-            o.structure, o.hidden, o.denoise, o.absolute, neighbours
-        )
-        self.kernel = StructureKernel(channels, o.hidden, o.kernel_norm)
-        self.fusion = ContextFusion(channels) if o.ncp else None
+        self.embedding, self.kernel = o.structure_kernel(channels, neighbours)
+        self.fusion = ContextPool(channels, o.ncp) if o.ncp else None
 
     def forward(self, feat: Tensor, hood: Neighbourhood, value: Tensor | None = None) -> Tensor:
         """`value` is the optional map of `edge_pool`, for families that add offsets to features."""
         maps: dict[str, Any] = dict(value=value, pos=self.kernel(self.embedding(hood), hood))
         if self.gate is not None:
             maps["gate"] = self.gate(hood)
-        local = edge_pool(feat, hood, **maps)
-        if self.fusion is None or not self.options.ncp:
-            return local
-        return self.fusion(
-            local, edge_pool(feat, hood, reduce=self.options.ncp, context=True, **maps)
-        )
+        return (self.fusion or edge_pool)(feat, hood, **maps)

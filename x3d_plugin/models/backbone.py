@@ -13,8 +13,9 @@ from ..ops import Cloud
 from ..ops.backend import uncompiled
 from ..ops.search import MAX_NEIGHBOURS
 from ..options import choose, parse, require
-from . import ranks, spacing
-from .pyramid import Pyramid, farthest_pyramid, thinned
+from . import spacing
+from .pyramid import Pyramid, Traced
+from .samplers import FarthestSampler, Sampler
 
 BACKBONES: dict[str, type["Backbone"]] = {}
 
@@ -120,18 +121,25 @@ class Backbone(nn.Module):
     def run(self, pyramid: Pyramid, feat: Tensor, data: Mapping[str, Any]) -> Tensor:
         raise NotImplementedError
 
-    def reach(self) -> tuple[str, float] | None:
+    def reach(self) -> spacing.Reach | None:
         """The option that sets the first neighbourhood's size in the coordinates' unit, if any."""
         return None
 
-    def sample(self, cloud: Cloud, fps_rank: Tensor | None, totals: list[float]) -> Pyramid:
-        strides, order = self.options.strides, None
-        if fps_rank is not None:
-            order = ranks.ranked_order(fps_rank, cloud, totals, thinned(cloud.sizes, strides[0]))
-        return farthest_pyramid(cloud, strides, order)
+    def sampler(self, data: Mapping[str, Any]) -> Sampler:
+        return FarthestSampler(self.options.strides, data.get("fps_rank"))
+
+    def auxiliary_loss(self) -> nn.Module | None:
+        """A new module that maps a `trace` to the family's extra training loss, if it has one."""
+        return None
 
     def forward(self, data: Mapping[str, Any]) -> Tensor:
         return self.run(*self.prepare(data), data)
+
+    def trace(self, data: Mapping[str, Any]) -> tuple[Tensor, list[Traced]]:
+        """The output, and each encoder stage's features with the neighbourhood that made them."""
+        pyramid, feat = self.prepare(data)
+        pyramid.traced = []
+        return self.run(pyramid, feat, data), pyramid.traced
 
     @uncompiled
     def prepare(self, data: Mapping[str, Any]) -> tuple[Pyramid, Tensor]:
@@ -139,23 +147,19 @@ class Backbone(nn.Module):
         if not isinstance(data, Mapping) or not all(k in data for k in ("coord", "feat", "offset")):
             got = f"a dict of {list(data)}" if isinstance(data, Mapping) else type(data).__name__
             raise ValueError(f"the batch is {got}; expected a dict with coord, feat and offset")
-        fps_rank, reach = data.get("fps_rank"), None if self._spacing_seen else self.reach()
+        sampler, reach = self.sampler(data), None if self._spacing_seen else self.reach()
 
         def probe(coord: Tensor, offset: Tensor) -> Tensor:
-            facts = [coord.new_empty(0, dtype=torch.float64)]
-            facts += [] if reach is None else [spacing.measure(coord)]
-            facts += [] if fps_rank is None else [ranks.tally(fps_rank, coord, offset)]
-            return torch.cat(facts)
+            facts = [] if reach is None else [spacing.measure(coord)]
+            return torch.cat([*facts, sampler.survey(coord, offset).flatten().double()])
 
         cloud = Cloud(data["coord"], data["offset"], probe)
         cloud.check_features("feat", data["feat"], self.options.in_channels)
         if reach is not None and max(cloud.sizes) >= spacing.MIN_POINTS:
             self._spacing_seen = True
-            spacing.warn_if_sparse(cloud.probed[: spacing.PROBES], *reach)
-        totals, dtype = cloud.probed[-2 * len(cloud.sizes) :], next(self.parameters()).dtype
-        return self.sample(self._in_precision(cloud, dtype), fps_rank, totals), data["feat"].to(
-            dtype
-        )
+            spacing.warn_if_sparse(cloud.probed[: spacing.PROBES], reach)
+        facts, dtype = cloud.probed[0 if reach is None else spacing.PROBES :], next(self.parameters()).dtype
+        return sampler.pyramid(self._in_precision(cloud, dtype), facts), data["feat"].to(dtype)
 
     def _in_precision(self, cloud: Cloud, dtype: torch.dtype) -> Cloud:
         """Float64 coordinates are recentred before a float32 model rounds them."""

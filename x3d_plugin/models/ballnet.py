@@ -13,6 +13,7 @@ from .backbone import Backbone, StridedOptions
 from .decoder import Decoder, ShapeSummary
 from .heads import Head, one_hot_category
 from .pyramid import Pyramid
+from .spacing import RADIUS_OVER_SPACING, Reach
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,8 +131,8 @@ class BallNet(Backbone):
         if o.num_classes:
             self.head = Head(self.out_channels, hidden, o.num_classes, o.dropout, pooled)
 
-    def reach(self) -> tuple[str, float]:
-        return "radius", self.options.radius
+    def reach(self) -> Reach:
+        return Reach("radius", self.options.radius, RADIUS_OVER_SPACING)
 
     def encode(self, pyramid: Pyramid, feat: Tensor) -> list[Tensor]:
         """The features of every level."""
@@ -139,10 +140,13 @@ class BallNet(Backbone):
         radius, search = o.radius, (o.neighbours, o.ball_order == "hash")
         stage: Any
         for level, stage in enumerate(self.stages, start=1):
-            feat = stage.downsample(feats[-1], pyramid.ball(level - 1, level, radius, *search))
+            hood = pyramid.ball(level - 1, level, radius, *search)
+            feat = stage.downsample(feats[-1], hood)
             radius *= o.radius_scaling
             if stage.blocks:
-                feat = stage.refine(feat, pyramid.ball(level, level, radius, *search))
+                hood = pyramid.ball(level, level, radius, *search)
+                feat = stage.refine(feat, hood)
+            pyramid.note(feat, hood)
             feats.append(feat)
         return feats
 

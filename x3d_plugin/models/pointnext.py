@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from ..layers import EdgeValue, X3DBlock, dense_stack
-from ..ops import Neighbourhood, edge_pool
+from ..ops import Neighbourhood, edge_pool, group
 from ..options import require
 from .ballnet import SMALL, BallNet
 
@@ -23,11 +23,10 @@ class Aggregate(nn.Module):
         self.x3d = None if x3d is None else X3DBlock(channels[-1], neighbours, **x3d)
 
     def forward(self, feat: Tensor, hood: Neighbourhood) -> Tensor:
-        value = None
+        feat, value = self.edge(feat, hood)
         if self.layers:
-            feat = self.layers(self.edge.on_edges(feat, hood)).unflatten(0, hood.index.shape)
-        else:
-            feat, value = self.edge(feat, hood)
+            edges = self.layers(group(feat, hood, value=value).flatten(0, 1))
+            feat, value = edges.unflatten(0, hood.index.shape), None
         return (edge_pool if self.x3d is None else self.x3d)(feat, hood, value=value)
 
 

@@ -5,9 +5,6 @@ is the size of the cloud when it was ranked: it lets clouds that Mix3D has merge
 proportion, and gives away ranks that a later crop has made stale.
 """
 
-import itertools
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor
 
@@ -25,8 +22,8 @@ def rank_points(coord: Tensor, stride: int) -> Tensor:
     return ranks
 
 
-def tally(ranks: Tensor, coord: Tensor, offset: Tensor) -> Tensor:
-    """Running totals at each cloud's end, (2 B,): points that were ranked, then points sampled."""
+def tally(ranks: Tensor, coord: Tensor) -> Tensor:
+    """(2, N), whose sums over a cloud are its size when it was ranked and its number of samples."""
     if not (
         isinstance(ranks, Tensor) and ranks.shape == (len(coord), 2)
         and not ranks.is_floating_point() and ranks.device == coord.device
@@ -35,17 +32,12 @@ def tally(ranks: Tensor, coord: Tensor, offset: Tensor) -> Tensor:
             f"fps_rank is {describe(ranks)}; expected integers ({len(coord)}, 2): {_ADVICE}"
         )
     place, size = ranks.unbind(1)
-    totals = torch.stack([size * (place == 0), (place >= 0).long()]).cumsum(1)
-    return totals[:, (offset - 1).clamp(0, len(coord) - 1)].flatten()
+    return torch.stack([size * (place == 0), (place >= 0).long()])
 
 
-def ranked_order(ranks: Tensor, cloud: Cloud, totals: Sequence[float], counts: list[int]) -> Tensor:
-    """(N,): each cloud's rows, sampled ones first and in order. `totals` is the `tally`."""
-    clouds = len(counts)
-    sizes, sampled = (
-        [int(b - a) for a, b in itertools.pairwise([0, *part])]
-        for part in (totals[:clouds], totals[clouds:])
-    )
+def ranked_order(ranks: Tensor, cloud: Cloud, totals: list[list[int]], counts: list[int]) -> Tensor:
+    """(N,): each cloud's rows, sampled ones first and in order. `totals` sums the `tally`."""
+    sizes, sampled = totals
     if tuple(sizes) != cloud.sizes:
         raise ValueError(
             f"fps_rank is stale: it was made for clouds of {sizes} points, "

@@ -3,6 +3,7 @@
 import statistics
 import warnings
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,6 +13,14 @@ MIN_POINTS = 64  # fewer say nothing about a dataset
 RADIUS_OVER_SPACING = 2.5  # of the published recipes: 0.1 on a 0.04 grid, 0.05 on a 0.02 grid
 
 
+class Reach(NamedTuple):
+    """A model's option that is a length, and the multiple of the points' spacing that suits it."""
+
+    option: str
+    value: float
+    spacings: float
+
+
 def measure(coord: Tensor) -> Tensor:
     """(PROBES,): the distance from each of a few points to the nearest other position."""
     rows = (probe * (len(coord) - 1) // (PROBES - 1) for probe in range(PROBES))
@@ -19,11 +28,12 @@ def measure(coord: Tensor) -> Tensor:
     return torch.stack([torch.where(d > 0, d, torch.inf).min() for d in distances])
 
 
-def warn_if_sparse(distances: Sequence[float], option: str, radius: float) -> None:
-    spacing = statistics.median(distances)
+def warn_if_sparse(distances: Sequence[float], reach: Reach) -> None:
+    spacing, radius = statistics.median(distances), reach.value * RADIUS_OVER_SPACING / reach.spacings
     if sum(distance < radius for distance in distances) <= 1 and spacing < float("inf"):
         warnings.warn(
-            f"{option}={radius:g} leaves almost every point alone: the points are about "
-            f"{spacing:.3g} apart. Check their unit, or try {option}={RADIUS_OVER_SPACING * spacing:.2g}.",
+            f"{reach.option}={reach.value:g} leaves almost every point alone: the points are "
+            f"about {spacing:.3g} apart. Check their unit, or try "
+            f"{reach.option}={reach.spacings * spacing:.2g}.",
             stacklevel=2,
         )

@@ -2,12 +2,12 @@
 
 from .backend import backend_for
 from .cloud import Cloud
-from .interpolation import group, interpolate
+from .interpolation import interpolate
 from .neighbourhood import Neighbourhood
 from .pointwise import linear
-from .pooling import edge_pool
+from .pooling import edge_pool, group
 from .sampling import farthest_points
-from .search import ball_query, knn
+from .search import ball_query, knn, nearest
 
 __all__ = [
     "Cloud",
@@ -20,4 +20,5 @@ __all__ = [
     "interpolate",
     "knn",
     "linear",
+    "nearest",
 ]

@@ -1,4 +1,4 @@
-"""Gathers of features: along edges, and by inverse distance from a coarse cloud to a fine one."""
+"""Inverse-distance interpolation from a coarse cloud to a fine one."""
 
 from typing import Any
 
@@ -7,7 +7,6 @@ from torch import Tensor
 
 from .backend import operator
 from .cloud import Cloud
-from .neighbourhood import Neighbourhood
 from .search import knn
 
 
@@ -31,14 +30,6 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
 
 
 torch.library.register_autograd(_weighted_gather, _backward, setup_context=_save)
-
-
-def group(feat: Tensor, hood: Neighbourhood) -> Tensor:
-    """Each edge's neighbour feature, (M, K, C), for the layers that `edge_pool` cannot fuse."""
-    hood.support.check_features("feat", feat)
-    index = hood.index.view(-1, 1)
-    rows = _weighted_gather(feat.contiguous(), index, hood.delta.new_ones(index.shape))
-    return rows.unflatten(0, hood.index.shape)
 
 
 def interpolate(feat: Tensor, coarse: Cloud, fine: Cloud, k: int = 3) -> Tensor:

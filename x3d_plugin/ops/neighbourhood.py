@@ -1,7 +1,7 @@
 """The edges from each centre to its K neighbours, and what is derived from them once."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -20,6 +20,12 @@ class Neighbourhood:
     index: Tensor  # (M, K) int32: rows of `support`
     delta: Tensor  # (M, K, 3): neighbour minus centre, over the radius
     origin: Tensor | None = None  # (M,) int64: each centre's row of `support`, if it has one
+
+    @Lazy
+    def unit(self) -> "Neighbourhood":
+        """The same edges, each row's offsets scaled into the unit ball: for searches with no radius."""
+        reach = torch.linalg.vector_norm(self.delta, dim=2, keepdim=True).amax(1, keepdim=True)
+        return replace(self, delta=self.delta / reach.clamp(min=1e-20))
 
     @Lazy
     def moments(self) -> tuple[Tensor, Tensor]:

@@ -108,7 +108,7 @@ def linear(
     width, terms = weight.shape
     others = (weight, (width, x.shape[-1])), (scale, (width,)), (shift, (width,))
     if (
-        WIDE_REGISTERS and x.dtype == torch.float32 and width % 32 == terms % 32 == 0
+        WIDE_REGISTERS and x.dtype == torch.float32 and width % 16 == terms % 16 == 0
         and _fusable(x, *others, (residual, (x.shape[0], width)))
     ):  # fmt: skip
         return _linear(x, weight, scale, shift, residual, relu)

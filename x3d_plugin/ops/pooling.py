@@ -108,3 +108,19 @@ def edge_pool(
     geometry = index, delta, hood.centres.order, *lists
     keep_winner = reduce == "max" and torch.is_grad_enabled()
     return _edge_pool(feat.contiguous(), *maps, *geometry, reduce == "mean", keep_winner)[0]
+
+
+def group(
+    feat: Tensor, hood: Neighbourhood, *, value: Tensor | None = None, pos: Tensor | None = None
+) -> Tensor:
+    """Every edge's `value + pos` written out, (M, K, C), for layers that cannot be fused.
+
+    The maps are those of `edge_pool`, shared by all centres.
+    """
+    hood.support.check_features("feat", feat)
+    index, delta = hood.index.view(-1, 1), hood.delta.view(-1, 1, 3)
+    shapes: list[tuple[int, ...]] = [(1, rows, feat.shape[1]) for rows in (4, 3)]
+    maps = _checked_map("value", value, shapes[:1], delta), None, _checked_map("pos", pos, shapes, delta)
+    order = torch.arange(index.shape[0], dtype=index.dtype, device=index.device)
+    means, _ = _edge_pool(feat.contiguous(), *maps, index, delta, order, None, None, True, False)
+    return means.unflatten(0, hood.index.shape)  # of rows that each hold one edge

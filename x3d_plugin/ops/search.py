@@ -63,3 +63,12 @@ def knn(support: Cloud, queries: Cloud, k: int) -> tuple[Tensor, Tensor]:
     the nearest, at an infinite distance.
     """
     return _knn(*_arguments(support, queries, k))
+
+
+def nearest(
+    support: Cloud, centres: Cloud, k: int, *, scale: float = 1, origin: Tensor | None = None
+) -> Neighbourhood:
+    """`knn` as a neighbourhood, its offsets multiplied by `scale`."""
+    index, _ = knn(support, centres, k)
+    points = support.coord.index_select(0, index.flatten()).unflatten(0, index.shape)
+    return Neighbourhood(support, centres, index, points.sub_(centres.coord[:, None]).mul_(scale), origin)

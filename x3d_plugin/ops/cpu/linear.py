@@ -91,7 +91,8 @@ def _multiply_part(
     for start in range(terms[0], terms[1], depth):
         end, column = min(start + depth, terms[1]), columns[0]
         while column < columns[1]:
-            span = _PANEL if columns[1] - column >= _PANEL else 2 * LANES
+            left = columns[1] - column
+            span = _PANEL if left >= _PANEL else min(left, 2 * LANES)
             for term in range(start, end, LANES if flip_b else 1):
                 for c in range(0, span, LANES):
                     to = base + (term - start) * span + c
@@ -104,8 +105,10 @@ def _multiply_part(
             first, last = start == terms[0], end == terms[1]
             if span == _PANEL:
                 _multiply_panel(zeros(a, (0, 0, 0, 0)), span, *job, first, last, epilogue)
-            else:
+            elif span > LANES:
                 _multiply_panel(zeros(a, (0, 0)), span, *job, first, last, epilogue)
+            else:
+                _multiply_panel(zeros(a, (0,)), span, *job, first, last, epilogue)
             column += span
 
 
