@@ -1,29 +1,17 @@
 """Backends, devices and the optional checkouts that tests compare against."""
 
-import importlib.util
 import os
-from pathlib import Path
 
 import pytest
 import torch
+from optional import CUDA, checkout, needs_triton
 
-CUDA = torch.cuda.is_available()
 if CUDA:
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # for deterministic algorithms
 else:
     os.environ["TRITON_INTERPRET"] = "1"
 
-PEERS = Path(os.environ.get("X3D_PEERS", Path.home() / ".cache" / "x3d-plugin" / "peers"))
-needs_triton = pytest.mark.skipif(
-    importlib.util.find_spec("triton") is None, reason="Triton is not installed"
-)
 TRITON = pytest.param("triton", marks=[pytest.mark.gpu, needs_triton])
-
-
-def checkout(name):
-    if not (PEERS / name).is_dir():
-        pytest.skip(f"needs a checkout at {PEERS / name}; see docs/development.md")
-    return PEERS / name
 
 
 def _force(name, monkeypatch):

@@ -27,9 +27,9 @@ def write_arrays(folder, arrays):
         np.save(folder / f"{key}.npy", values)
 
 
-def write_s3dis(root, points=700):
+def write_s3dis(root, points=700, rooms=2):
     for area in range(1, 7):
-        for number in range(2):
+        for number in range(rooms):
             write_arrays(
                 root / f"Area_{area}" / f"office_{number}",
                 furnished_room(2 * area + number, points),

@@ -4,7 +4,7 @@ import parity
 import pytest
 import torch
 from clouds import batch
-from conftest import checkout
+from optional import checkout
 from peers import dela, ptv1
 
 from x3d_plugin import build_model
@@ -35,7 +35,9 @@ def test_point_transformer(toolbox, variant, count):
     data = batch([4200, 900], channels=6, dtype=torch.float64)  # the second ends up padded
     torch.testing.assert_close(*(parity.train_once(m, data) for m in (ours, theirs)), **CLOSE)
     assert_same_gradients(dict(ours.named_parameters()), theirs, convert_ptv1_state)
-    torch.testing.assert_close(dict(ours.state_dict()), convert_ptv1_state(theirs.state_dict()), **CLOSE)
+    torch.testing.assert_close(
+        dict(ours.state_dict()), convert_ptv1_state(theirs.state_dict()), **CLOSE
+    )
     with torch.no_grad():
         torch.testing.assert_close(ours.eval()(data), theirs.eval()(data), **CLOSE)
 

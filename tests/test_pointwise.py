@@ -24,7 +24,16 @@ def assert_same(got, expected, leaves, tolerance=2e-4):
 
 
 @pytest.mark.parametrize(
-    "shape", [(1, 32, 32), (5, 64, 96), (7, 1056, 128), (301, 96, 256), (4001, 32, 64), (9, 4, 13), (700, 16, 112)]
+    "shape",
+    [
+        (1, 32, 32),
+        (5, 64, 96),
+        (7, 1056, 128),
+        (301, 96, 256),
+        (4001, 32, 64),
+        (9, 4, 13),
+        (700, 16, 112),
+    ],
 )
 @pytest.mark.parametrize("extras", [False, True])
 def test_linear(shape, extras):

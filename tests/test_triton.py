@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 from clouds import TINY, batch
-from conftest import CUDA, needs_triton
+from optional import CUDA, needs_triton
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from x3d_plugin import build_model, ops

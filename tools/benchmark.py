@@ -1,33 +1,40 @@
-"""Time our models beside the X-3D authors' code, on the same weights and points, in one run.
+"""Time our models beside their authors' code, on the same points, in one run.
 
-python tools/benchmark.py --authors CHECKOUT [--rooms FOLDER] [--config s3dis/pointnext-l ...]
+A case is an OpenPoints config such as s3dis/pointnext-l, or ptv1, dela or fpsample. Where the peer
+has no X-3D, a third column shows ours with it. On a GPU only OpenPoints cases run, and the
+authors' CUDA extension and torch-scatter must be installed.
 """
 
 import argparse
 import contextlib
 import json
-import time
+import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import torch
-from peers import openpoints
+from peers import dela, openpoints, ptv1
 from peers.batches import crops
 from torch import Tensor, nn
 
-from x3d_plugin import from_openpoints
+from x3d_plugin import build_model
 from x3d_plugin.analysis import timing
+from x3d_plugin.models.openpoints import openpoints_config
+from x3d_plugin.models.ranks import rank_points
 from x3d_plugin.ops import Cloud, backend, farthest_points
 
 Batch = dict[str, Tensor]
+Figures = dict[str, dict[str, float]]
+Places = list[tuple[Any, str]]
 
 
 @contextlib.contextmanager
-def _geometry_clock() -> Iterator[list[float]]:
+def _geometry_clock(theirs: Places) -> Iterator[list[float]]:
     """Collects the seconds that either side spends in sampling and neighbour search."""
     spent: list[float] = []
+    find = backend._kernel
 
     def timed(function: Callable[..., Any]) -> Callable[..., Any]:
         def call(*args: Any) -> Any:
@@ -38,29 +45,29 @@ def _geometry_clock() -> Iterator[list[float]]:
 
         return call
 
-    find = backend._kernel
-
     def ours(name: str, module: str, function: str) -> Any:
         kernel = find(name, module, function)
         return timed(kernel) if module in ("ordering", "sampling", "search") else kernel
 
-    with mock.patch.object(backend, "_kernel", ours), openpoints.wrap_geometry(timed):
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(mock.patch.object(backend, "_kernel", ours))
+        for module, name in theirs:
+            stack.enter_context(mock.patch.object(module, name, timed(getattr(module, name))))
         yield spent
 
 
-def _geometry_seconds(job: timing.Job) -> float:
-    with _geometry_clock() as spent:
-        totals = []
-        for _ in range(3):
+def _geometry_seconds(job: timing.Job, theirs: Places) -> float:
+    totals = []
+    for _ in range(2):
+        with _geometry_clock(theirs) as spent:
             job()
-            totals.append(sum(spent))
-            spent.clear()
+        totals.append(sum(spent))
     return min(totals)
 
 
 def compare(
-    models: dict[str, nn.Module], train: Batch, infer: Batch, rounds: int
-) -> dict[str, dict[str, float]]:
+    models: dict[str, nn.Module], train: Batch, infer: Batch, places: Places, rounds: int
+) -> Figures:
     """For each measure, each model's figure."""
 
     def loss(model: nn.Module) -> Callable[[], Tensor]:
@@ -77,76 +84,131 @@ def compare(
         seconds = timing.median_seconds(jobs, rounds)
         figures[f"{label}, ms"] = {name: 1e3 * value for name, value in seconds.items()}
         figures[f"{label} without geometry, ms"] = {
-            name: 1e3 * (seconds[name] - _geometry_seconds(job)) for name, job in jobs.items()
+            name: 1e3 * (seconds[name] - _geometry_seconds(job, places))
+            for name, job in jobs.items()
         }
     device = train["coord"].device
     figures["peak in a training step, MiB"] = {
-        name: timing.peak_bytes(job, device) / 2**20 for name, job in steps.items()
+        n: timing.peak_bytes(job, device) / 2**20 for n, job in steps.items()
     }
     figures["saved for backward, MiB"] = {
-        name: timing.saved_bytes(loss(model)) / 2**20 for name, model in models.items()
+        n: timing.saved_bytes(loss(m)) / 2**20 for n, m in models.items()
     }
     return figures
 
 
-def compare_sampling(batch: Batch, rounds: int) -> dict[str, dict[str, float]]:
+def compare_sampling(batch: Batch, rounds: int) -> Figures:
     """One cloud to a quarter of its points, on one thread, beside fpsample's best tree height."""
     import fpsample
 
     coord, end = batch["coord"][: batch["offset"][0]], batch["offset"][:1]
     count = len(coord) // 4
-    jobs: dict[str, timing.Job] = {"ours": lambda: farthest_points(Cloud(coord, end), [count])}
-    for height in (5, 7, 9):
-        if 2**height <= len(coord):
-            jobs[f"h={height}"] = lambda h=height: fpsample.bucket_fps_kdline_sampling(  # type: ignore[misc]
-                coord.numpy(), count, h=h, start_idx=0
-            )
+
+    def bucketed(height: int) -> timing.Job:
+        return lambda: fpsample.bucket_fps_kdline_sampling(coord.numpy(), count, height, 0)
+
+    jobs = {str(height): bucketed(height) for height in (5, 7, 9) if 2**height <= len(coord)}
+    jobs["ours"] = lambda: farthest_points(Cloud(coord, end), [count])
     seconds = timing.median_seconds(jobs, rounds)
     ours = seconds.pop("ours")
     return {"FPS of one cloud, ms": {"theirs": 1e3 * min(seconds.values()), "ours": 1e3 * ours}}
 
 
-def report(title: str, figures: dict[str, dict[str, float]]) -> None:
-    print(f"\n{title}")
-    for measure, values in figures.items():
-        columns = "".join(f"{name:>10} {value:<9.1f}" for name, value in values.items())
-        print(f"  {measure:<38}{columns}{values['theirs'] / values['ours']:6.1f}x", flush=True)
+class WithLoaderRanks(nn.Module):
+    """Our model, with each batch's `fps_rank` made ahead as a dataloader would."""
+
+    def __init__(self, model: Any, batches: list[Batch]) -> None:
+        super().__init__()
+        self.model, self.ranks = model, {}
+        for batch in batches:
+            coord, stride = batch["coord"], model.options.strides[0]
+            clouds = coord.cpu().chunk(len(batch["offset"]))
+            self.ranks[coord.data_ptr()] = torch.cat([rank_points(c, stride) for c in clouds]).to(
+                coord.device
+            )
+
+    def forward(self, data: Batch) -> Tensor:
+        return self.model(data | dict(fps_rank=self.ranks[data["coord"].data_ptr()]))
+
+
+def _peer(case: str, args: argparse.Namespace) -> tuple[nn.Module, dict[str, Any], Places]:
+    """The peer, the config of our equal model, and where the peer's geometry is."""
+    plain = dict(in_channels=4, num_classes=13, x3d=False)
+    if case == "ptv1":
+        return (
+            ptv1.build(args.pointcept, 50, 4, 13),
+            dict(plain, type="X3D-PointTransformer"),
+            ptv1.GEOMETRY,
+        )
+    if case == "dela":
+        return dela.DeLAModel(args.dela), dict(plain, type="X3D-DeLA"), []
+    config = openpoints.model_config(args.authors, case)
+    theirs = openpoints.OpenPointsModel(args.authors, config, args.device)
+    return theirs, openpoints_config(config), openpoints.geometry()
+
+
+def run_case(case: str, args: argparse.Namespace) -> Figures:
+    torch.manual_seed(0)
+    if case == "fpsample":
+        return compare_sampling(crops(args.rooms, 1, args.train[1], 1), args.rounds)
+    theirs, config, places = _peer(case, args)
+    ours = build_model(config)
+    objects = ours.options.task != "semseg"
+    train, infer = (
+        {
+            key: value.to(args.device)
+            for key, value in crops(
+                args.rooms, clouds, points, config["in_channels"], objects
+            ).items()
+        }
+        for clouds, points in (args.train, args.infer or args.train)
+    )
+    models: dict[str, nn.Module] = dict(theirs=theirs, ours=ours)
+    if isinstance(theirs, dela.DeLAModel):
+        for batch in (train, infer):
+            theirs.prepare(ours.prepare(batch)[0])
+    if config["x3d"] is False:
+        models["+ X-3D"] = build_model(config | dict(x3d=True))
+    if args.loader_fps:
+        models["loader FPS"] = WithLoaderRanks(build_model(config), [train, infer])
+    return compare(
+        {n: m.to(args.device) for n, m in models.items()}, train, infer, places, args.rounds
+    )
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=["s3dis/pointmetabase-l-x-3d", "fpsample"])
+    parser.add_argument("--authors", type=Path, help="a checkout of sunshuofeng/X-3D")
+    parser.add_argument("--pointcept", type=Path, help="a checkout of Pointcept, for ptv1")
+    parser.add_argument("--dela", type=Path, help="a checkout of Matrix-ASC/DeLA, for dela")
     parser.add_argument(
-        "--authors", type=Path, required=True, help="a checkout of sunshuofeng/X-3D"
+        "--rooms", type=Path, help="holds *.npz or */coord.npy; generated if absent"
     )
-    parser.add_argument("--rooms", type=Path, help="*.npz or */coord.npy; generated if absent")
-    parser.add_argument("--config", nargs="+", default=["s3dis/pointmetabase-l-x-3d"])
-    parser.add_argument(
-        "--train", type=int, nargs=2, default=[2, 24000], metavar=("CLOUDS", "POINTS")
-    )
-    parser.add_argument("--infer", type=int, nargs=2, metavar=("CLOUDS", "POINTS"))
-    parser.add_argument("--rounds", type=int, default=3)
+    size: dict[str, Any] = dict(type=int, nargs=2, metavar=("CLOUDS", "POINTS"))
+    parser.add_argument("--train", default=[2, 24000], **size)
+    parser.add_argument("--infer", **size)
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--loader-fps", action="store_true", help="also time ours with fps_rank")
+    parser.add_argument("--rounds", type=int, default=3, help="of three timed runs each")
     parser.add_argument("--json", type=Path, help="also write the figures here")
     args = parser.parse_args()
+    for case in args.cases:
+        checkout = dict(ptv1="pointcept", dela="dela", fpsample="rounds").get(case, "authors")
+        if not getattr(args, checkout):
+            parser.error(f"{case} needs --{checkout}")
 
-    print(f"{time.strftime('%Y-%m-%d')}, {timing.machine(torch.device('cpu'))}")
-    results = {}
-    for name in args.config:
-        torch.manual_seed(0)
-        config = openpoints.model_config(args.authors, name)
-        theirs = openpoints.OpenPointsModel(args.authors, config)
-        ours = from_openpoints(config, theirs.model.state_dict())
-        train, infer = (
-            crops(args.rooms, *size, ours.options.in_channels, ours.options.task != "semseg")
-            for size in (args.train, args.infer or args.train)
-        )
-        results[name] = compare(dict(theirs=theirs, ours=ours), train, infer, args.rounds)
-        report(name, results[name])
-    results["fpsample"] = compare_sampling(train, args.rounds)
-    report("fpsample's bucket method", results["fpsample"])
-    if args.json:
-        args.json.write_text(json.dumps(results, indent=2))
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")
+    results: dict[str, Any] = dict(machine=timing.machine(torch.device(args.device)))
+    print(results["machine"])
+    for case in args.cases:
+        results[case] = run_case(case, args)
+        print(f"\n{case}")
+        for measure, values in results[case].items():
+            columns = "".join(f"  {name} {value:<8.1f}" for name, value in values.items())
+            print(f"  {measure:<36}{values['theirs'] / values['ours']:5.1f}x{columns}", flush=True)
+        if args.json:
+            args.json.write_text(json.dumps(results, indent=2))
 
 
 if __name__ == "__main__":

@@ -21,6 +21,7 @@ hooks = [
     dict(type=name)
     for name in (
         "CheckpointLoader",
+        "ModelHook",
         "IterationTimer",
         "InformationWriter",
         "SemSegEvaluator",

@@ -55,16 +55,21 @@ def neighbours(pyramid: Pyramid, k: int) -> list[Tensor]:
     def search(support: Any, queries: Any, count: int) -> Tensor:
         pairs = zip(support.coord.split(support.sizes), queries.coord.split(queries.sizes))
         found = (KDTree(a).query(b, [*range(1, count + 1)], workers=-1)[1] for a, b in pairs)
-        return torch.cat([torch.from_numpy(rows) + start for rows, start in zip(found, support.starts)])
+        return torch.cat(
+            [torch.from_numpy(rows) + start for rows, start in zip(found, support.starts)]
+        )
 
     levels = pyramid.levels
-    down = [(search(level, level, k), *[pyramid.origins.get(i)] * (i > 0)) for i, level in enumerate(levels)]
+    down = [
+        (search(level, level, k), *[pyramid.origins.get(i)] * (i > 0))
+        for i, level in enumerate(levels)
+    ]
     back = [search(level, levels[0], 1)[:, 0] for level in levels[1:]]
     return [*back, *itertools.chain.from_iterable(reversed(down))]  # type: ignore[list-item]
 
 
 class DeLAModel(nn.Module):
-    """Their S3DIS model. `prepare` gives it a batch's neighbours, which it does not find itself."""
+    """Their S3DIS model. Its dataloader finds its neighbours; here `prepare` does, once per batch."""
 
     def __init__(self, root: Path, stochastic: bool = True) -> None:
         super().__init__()

@@ -1,14 +1,11 @@
 """The X-3D authors' modules, from a checkout. On a CPU their CUDA calls go to `brute`."""
 
-import contextlib
 import importlib
 import importlib.util
 import logging
 import sys
-from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import torch
 import yaml
@@ -88,19 +85,14 @@ def load(root: Path, device: str = "cpu") -> None:
         del sys.modules[name]
 
 
-@contextlib.contextmanager
-def wrap_geometry(wrap: Callable[[Any], Any]) -> Iterator[None]:
-    """Replace their sampling and searches by `wrap(function)` for the length of a `with` block."""
+def geometry() -> list[tuple[Any, str]]:
+    """Where their sampling and searches are looked up, as (module, name)."""
     layers = sys.modules["openpoints.models.layers"]
-    places = (
+    return [
         (layers.subsample, "sample"),
         (layers.group, "ball_query"),
         (layers.upsampling, "three_nn"),
-    )
-    with contextlib.ExitStack() as stack:
-        for module, name in places:
-            stack.enter_context(mock.patch.object(module, name, wrap(getattr(module, name))))
-        yield
+    ]
 
 
 def model_config(root: Path, name: str) -> dict[str, Any]:

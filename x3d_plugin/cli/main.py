@@ -5,9 +5,9 @@ import sys
 from collections.abc import Sequence
 
 from .. import __version__
-from . import configs, demo, doctor, launch
+from . import bench, configs, convert, demo, doctor, launch
 
-_COMMANDS = (demo, doctor, configs, launch)
+_COMMANDS = (demo, doctor, configs, launch, convert, bench)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -10,6 +10,7 @@ SUPPORT = "X3D_HOST_SUPPORT"  # "1" switches on `support`; the launcher sets it 
 
 _REGISTRATIONS = {
     "pointcept.models.builder": "register_models",
+    "pointcept.models.losses.builder": "register_losses",
     "pointcept.datasets.transform": "register_transforms",
 }
 

@@ -38,7 +38,7 @@ def _config(out: Path, steps: int, train_rooms: int) -> dict[str, Any]:
         type="X3D-PointMetaBase", in_channels=4, num_classes=len(rooms.NAMES),
         blocks=(2, 2, 2), strides=(4, 4, 4), radius=0.2, dropout=0.2,
     )  # fmt: skip
-    runtime = configs.read_config(configs.SHIPPED / "_base_" / "x3d_runtime.py")
+    runtime = configs.read_config(configs.RUNTIME)
     return dict(x3d_demo=True, **runtime) | dict(
         save_path=str(out), seed=0, num_worker=1, batch_size=BATCH,
         epoch=-(-steps * BATCH // train_rooms), eval_epoch=1,

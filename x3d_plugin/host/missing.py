@@ -42,13 +42,13 @@ def defer_failures(replacements: dict[str, ModuleType]) -> None:
         by_toolbox = level == 0 and str((globals or {}).get("__name__")).startswith("pointcept.")
         if by_toolbox and name in replacements:
             return replacements[name]
-        if package not in failures or not by_toolbox:
+        if name not in failures or not by_toolbox:
             try:
                 return real_import(name, globals, locals, fromlist, level)
             except (ImportError, OSError, RuntimeError) as error:  # or built for another torch
                 if not by_toolbox or package not in OPTIONAL:
                     raise
-                failures[package] = str(error)
-        return _missing(name if fromlist else package, failures[package])
+                failures[name] = str(error)
+        return _missing(name if fromlist else package, failures[name])
 
     builtins.__import__ = toolbox_import

@@ -1,5 +1,6 @@
 """Puts our models, blocks and transforms into the toolbox's registries."""
 
+import importlib
 import inspect
 import warnings
 from types import ModuleType
@@ -8,13 +9,21 @@ from typing import Any
 from .. import layers
 from ..models import BACKBONES, Backbone
 from ..models.weights import check_fit
+from .losses import PolyFocalLoss
 from .transforms import TRANSFORMS
 
 _BLOCKS = {
     "X3D-Block": layers.X3DBlock,
+    "X3D-Residual": layers.ResidualX3D,
     "X3D-StructureEmbedding": layers.StructureEmbedding,
     "X3D-StructureKernel": layers.StructureKernel,
     "X3D-ContextPool": layers.ContextPool,
+}
+_WRAPPERS = {
+    "X3D-Segmentor": (".tasks", "Segmentor"),
+    "X3D-Classifier": (".tasks", "Classifier"),
+    "X3D-PartSegmentor": (".tasks", "PartSegmentor"),
+    "X3D-Wrapper": (".wrapper", "wrap"),
 }
 _BUILDERS = (__name__, "pointcept.utils.registry", "pointcept.models.builder")
 
@@ -52,7 +61,18 @@ def _entry(family: type[Backbone]) -> type:
     return type(family.name, (), {"__new__": build})
 
 
+def _late_entry(name: str, module: str, factory: str) -> type:
+    """For code that imports parts of the toolbox which are not loaded yet when we register."""
+
+    def build(_: type, **options: Any) -> Any:
+        return getattr(importlib.import_module(module, __package__), factory)(**options)
+
+    return type(name, (), {"__new__": build})
+
+
 def register_models(builder: ModuleType) -> None:
+    for name, place in _WRAPPERS.items():
+        builder.MODELS.register_module(name, module=_late_entry(name, *place))
     for name, family in BACKBONES.items():
         builder.MODELS.register_module(name, module=_entry(family))
     for name, block in _BLOCKS.items():
@@ -62,3 +82,7 @@ def register_models(builder: ModuleType) -> None:
 def register_transforms(module: ModuleType) -> None:
     for name, transform in TRANSFORMS.items():
         module.TRANSFORMS.register_module(name, module=transform)
+
+
+def register_losses(builder: ModuleType) -> None:
+    builder.LOSSES.register_module("X3DPolyFocalLoss", module=PolyFocalLoss)

@@ -11,7 +11,9 @@ import numpy as np
 import torch
 
 from ..models.ranks import rank_points
+from ..ops import Cloud, farthest_points
 from ..ops.backend import using
+from ..options import choose
 
 Sample = dict[str, Any]
 T = TypeVar("T", bound=type)
@@ -55,12 +57,54 @@ class X3DHeight:
 @_transform
 @dataclass
 class X3DCenter:
-    """Moves the mean of x and y to zero."""
+    """Moves the "mean" or the "min" of x and y to zero."""
+
+    anchor: str = "mean"
+
+    def __call__(self, sample: Sample) -> Sample:
+        coord, find = sample["coord"], choose("anchor", self.anchor, dict(mean=np.mean, min=np.min))
+        sample["coord"] = (coord - find(coord.astype(np.float64), 0) * [1, 1, 0]).astype(
+            coord.dtype
+        )
+        return sample
+
+
+@_transform
+@dataclass
+class X3DResample:
+    """Exactly `count` points: "random" ones, the "first" or the "farthest". Too few are repeated."""
+
+    count: int
+    how: str = "random"
 
     def __call__(self, sample: Sample) -> Sample:
         coord = sample["coord"]
-        sample["coord"] = (coord - coord.mean(0, dtype=np.float64) * [1, 1, 0]).astype(coord.dtype)
-        return sample
+        orders = dict(
+            random=np.random.permutation, first=np.arange, farthest=lambda _: self._farthest(coord)
+        )
+        rows = np.resize(choose("way to resample", self.how, orders)(len(coord)), self.count)
+        return sample | {key: sample[key][rows] for key in _per_point_keys(sample) if key in sample}
+
+    def _farthest(self, coord: np.ndarray) -> np.ndarray:
+        cloud = Cloud(torch.from_numpy(coord), torch.tensor([len(coord)]))
+        with using("numba"):
+            return farthest_points(cloud, [min(self.count, len(coord))]).numpy()
+
+
+@_transform
+@dataclass
+class X3DDropFeature:
+    """With probability `p`, zeroes an array for the whole cloud."""
+
+    key: str
+    p: float = 0.2
+
+    def __call__(self, sample: Sample) -> Sample:
+        return (
+            sample | {self.key: np.zeros_like(sample[self.key])}
+            if np.random.rand() < self.p
+            else sample
+        )
 
 
 @_transform

@@ -2,7 +2,7 @@
 
 import pprint
 import runpy
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from .atomic import write_text
 
 _PACKAGE = Path(__file__).parents[1]
 SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+RUNTIME = SHIPPED / "_base_" / "x3d_runtime.py"
 
 
 def shipped() -> dict[str, Path]:
@@ -28,13 +29,13 @@ def find_config(name: str) -> Path:
     )
 
 
-def _merged(base: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+def merged(base: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     result = dict(base)
     for key, value in changes.items():
         if isinstance(value, dict):
             value = dict(value)
             replaces = value.pop("_delete_", False) or not isinstance(base.get(key), dict)
-            value = value if replaces else _merged(base[key], value)
+            value = value if replaces else merged(base[key], value)
         result[key] = value
     return result
 
@@ -45,7 +46,16 @@ def read_config(path: Path) -> dict[str, Any]:
     bases, config = names.pop("_base_", []), {}
     for base in [bases] if isinstance(bases, str) else bases:
         config.update(read_config(path.parent / base))
-    return _merged(config, names)
+    return merged(config, names)
+
+
+def steps_of(node: Any, kind: str) -> Iterator[dict[str, Any]]:
+    """Every transform of this type, anywhere under a config's `data`."""
+    if isinstance(node, dict) and node.get("type") == kind:
+        yield node
+    elif isinstance(node, dict | list | tuple):
+        for child in list(node.values() if isinstance(node, dict) else node):
+            yield from steps_of(child, kind)
 
 
 def write_config(path: Path, config: Mapping[str, Any]) -> None:

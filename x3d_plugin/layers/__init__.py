@@ -3,6 +3,7 @@
 from .dense import Dense, Dropout, Linear, dense_stack
 from .kernel import Denoise, StructureEmbedding, StructureKernel
 from .position import EdgeValue, PositionEncoding, apply_map
+from .residual import ResidualX3D
 from .structures import PCA, STRUCTURES, PointHop, Structure, register_structure
 from .x3d import ContextPool, X3DBlock, X3DOptions
 
@@ -17,6 +18,7 @@ __all__ = [
     "Linear",
     "PointHop",
     "PositionEncoding",
+    "ResidualX3D",
     "Structure",
     "StructureEmbedding",
     "StructureKernel",

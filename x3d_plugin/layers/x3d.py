@@ -32,7 +32,9 @@ class X3DOptions:
     def structure_kernel(
         self, channels: int, neighbours: int
     ) -> tuple[StructureEmbedding, StructureKernel]:
-        embedding = StructureEmbedding(self.structure, self.hidden, self.denoise, self.absolute, neighbours)
+        embedding = StructureEmbedding(
+            self.structure, self.hidden, self.denoise, self.absolute, neighbours
+        )
         return embedding, StructureKernel(channels, self.hidden, self.kernel_norm)
 
 

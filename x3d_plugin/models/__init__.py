@@ -7,4 +7,13 @@ from .pointmetabase import PointMetaBase
 from .pointnext import PointNeXt
 from .pointtransformer import PointTransformer
 
-__all__ = ["BACKBONES", "Backbone", "DeLA", "PointMetaBase", "PointNeXt", "PointTransformer", "build_model", "from_openpoints"]
+__all__ = [
+    "BACKBONES",
+    "Backbone",
+    "DeLA",
+    "PointMetaBase",
+    "PointNeXt",
+    "PointTransformer",
+    "build_model",
+    "from_openpoints",
+]

@@ -158,7 +158,10 @@ class Backbone(nn.Module):
         if reach is not None and max(cloud.sizes) >= spacing.MIN_POINTS:
             self._spacing_seen = True
             spacing.warn_if_sparse(cloud.probed[: spacing.PROBES], reach)
-        facts, dtype = cloud.probed[0 if reach is None else spacing.PROBES :], next(self.parameters()).dtype
+        facts, dtype = (
+            cloud.probed[0 if reach is None else spacing.PROBES :],
+            next(self.parameters()).dtype,
+        )
         return sampler.pyramid(self._in_precision(cloud, dtype), facts), data["feat"].to(dtype)
 
     def _in_precision(self, cloud: Cloud, dtype: torch.dtype) -> Cloud:

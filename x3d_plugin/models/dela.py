@@ -39,9 +39,13 @@ class DeLAOptions(StridedOptions):
         fits = len(self.channels) == len(self.blocks) > 1 and min(self.channels) > 0
         require(fits, "channels", self.channels, "a positive width for each of two or more stages")
         require(self.grid_size > 0, "grid_size", self.grid_size, "a positive number")
-        require(self.encoding_channels >= 4, "encoding_channels", self.encoding_channels, "4 or more")
+        require(
+            self.encoding_channels >= 4, "encoding_channels", self.encoding_channels, "4 or more"
+        )
         for name in ("drop_path", "drop_stage"):
-            require(0 <= getattr(self, name) < 1, name, getattr(self, name), "a probability below 1")
+            require(
+                0 <= getattr(self, name) < 1, name, getattr(self, name), "a probability below 1"
+            )
         if self.strides:
             self.check_strides(len(self.blocks) - 1)
 
@@ -77,7 +81,10 @@ class Difference(nn.Module):
 
     def __init__(self, in_channels: int, out_channels: int, weight: float = 0) -> None:
         super().__init__()
-        self.linear, self.norm = Linear(in_channels, out_channels, False), _norm(out_channels, weight)
+        self.linear, self.norm = (
+            Linear(in_channels, out_channels, False),
+            _norm(out_channels, weight),
+        )
 
     def forward(self, feat: Tensor, hood: Neighbourhood) -> Tensor:
         feat = self.linear(feat)
@@ -114,7 +121,9 @@ class SpatialEncoding(nn.Module):
 
 
 class Stage(nn.Module):
-    def __init__(self, o: DeLAOptions, level: int, rates: list[float], x3d: dict[str, Any] | None) -> None:
+    def __init__(
+        self, o: DeLAOptions, level: int, rates: list[float], x3d: dict[str, Any] | None
+    ) -> None:
         super().__init__()
         channels, small = o.channels[level], o.encoding_channels
         self.level = level
@@ -124,7 +133,10 @@ class Stage(nn.Module):
             self.encoding = SpatialEncoding(0, small // 2, small)
             self.widen: nn.Module = _projection(small, channels, 0.2)
         else:
-            self.encoding, self.norm = SpatialEncoding(o.in_channels, small, channels), _norm(channels, 0.8)
+            self.encoding, self.norm = (
+                SpatialEncoding(o.in_channels, small, channels),
+                _norm(channels, 0.8),
+            )
         self.x3d = None if x3d is None else X3DBlock(channels // 4, o.neighbours, **x3d)
         if x3d is not None:
             self.to_x3d = Dense(channels, channels // 4)
@@ -187,7 +199,9 @@ class OffsetLoss(nn.Module):
         losses = []
         for level, (head, (feat, hood)) in enumerate(zip(self.heads, stages)):
             count, k = hood.index.shape
-            edge = torch.randint(k, (count,), device=feat.device) + k * torch.arange(count, device=feat.device)
+            edge = torch.randint(k, (count,), device=feat.device) + k * torch.arange(
+                count, device=feat.device
+            )
             target = hood.delta.view(-1, 3)[edge] / (_CELL * 2**level)
             predicted = head(feat.index_select(0, hood.index.flatten()[edge]) - feat)
             losses.append(F.mse_loss(predicted.to(target.dtype), target))
@@ -226,13 +240,21 @@ class DeLA(Backbone, name="X3D-DeLA"):
         if o.task == "cls":
             self.summit = Lateral(o.channels[-1], o.width, 1, bias=True)
         else:
-            self.laterals = nn.ModuleList(Lateral(c, o.width, (o.channels[0] / c) ** 0.5) for c in o.channels)
-            self.residuals = nn.ModuleList(Residual(o.drop_stage * i / levels[-1]) for i in levels[1:])
-            self.category = Linear(o.num_categories, o.width, False) if o.task == "partseg" else None
+            self.laterals = nn.ModuleList(
+                Lateral(c, o.width, (o.channels[0] / c) ** 0.5) for c in o.channels
+            )
+            self.residuals = nn.ModuleList(
+                Residual(o.drop_stage * i / levels[-1]) for i in levels[1:]
+            )
+            self.category = (
+                Linear(o.num_categories, o.width, False) if o.task == "partseg" else None
+            )
             self.norm, self.dropout = _norm(o.width, 1), Dropout(o.dropout)
         self.head = None
         if o.num_classes:
-            self.head = Head(o.width, [512, 256] if o.task == "cls" else [], o.num_classes, o.dropout)
+            self.head = Head(
+                o.width, [512, 256] if o.task == "cls" else [], o.num_classes, o.dropout
+            )
         _initialise(self, o.momentum)
 
     def reach(self) -> Reach | None:
@@ -251,7 +273,9 @@ class DeLA(Backbone, name="X3D-DeLA"):
         for level, stage in enumerate(self.stages):
             if hood is not None:
                 feat = stage.downsample(feat, hood, pyramid.origins[level])
-            hood = pyramid.nearest(level, level, self.options.neighbours, _CELL / self.options.grid_size)
+            hood = pyramid.nearest(
+                level, level, self.options.neighbours, _CELL / self.options.grid_size
+            )
             feat = stage(feat, hood)
             pyramid.note(feat, hood)
             feats.append(feat)

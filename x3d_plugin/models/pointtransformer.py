@@ -183,5 +183,7 @@ class PointTransformer(Backbone, name="X3D-PointTransformer"):
             feat = self.up_blocks[-1](self.summit(feat, coarse=[per_point(summary, deepest)]), hood)
             for level in reversed(range(len(levels))):
                 (skip, hood), up = levels.pop(), self.ups[level]
-                feat = self.up_blocks[level](up(skip, feat, *pyramid.levels[level : level + 2]), hood)
+                feat = self.up_blocks[level](
+                    up(skip, feat, *pyramid.levels[level : level + 2]), hood
+                )
         return feat if self.head is None else self.head(feat, pyramid.levels[0])

@@ -120,7 +120,11 @@ def group(
     hood.support.check_features("feat", feat)
     index, delta = hood.index.view(-1, 1), hood.delta.view(-1, 1, 3)
     shapes: list[tuple[int, ...]] = [(1, rows, feat.shape[1]) for rows in (4, 3)]
-    maps = _checked_map("value", value, shapes[:1], delta), None, _checked_map("pos", pos, shapes, delta)
+    maps = (
+        _checked_map("value", value, shapes[:1], delta),
+        None,
+        _checked_map("pos", pos, shapes, delta),
+    )
     order = torch.arange(index.shape[0], dtype=index.dtype, device=index.device)
     means, _ = _edge_pool(feat.contiguous(), *maps, index, delta, order, None, None, True, False)
     return means.unflatten(0, hood.index.shape)  # of rows that each hold one edge

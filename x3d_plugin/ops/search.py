@@ -71,4 +71,6 @@ def nearest(
     """`knn` as a neighbourhood, its offsets multiplied by `scale`."""
     index, _ = knn(support, centres, k)
     points = support.coord.index_select(0, index.flatten()).unflatten(0, index.shape)
-    return Neighbourhood(support, centres, index, points.sub_(centres.coord[:, None]).mul_(scale), origin)
+    return Neighbourhood(
+        support, centres, index, points.sub_(centres.coord[:, None]).mul_(scale), origin
+    )

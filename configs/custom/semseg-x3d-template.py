@@ -1,0 +1,79 @@
+# A template for your own scans; `x3d prepare` makes the dataset and fills such a config in.
+# The layout is ROOT/{train,val}/SCAN/{coord,color,segment}.npy: coordinates in metres near the
+# origin with z up, colours in 0-255, and labels from 0, with -1 for points to ignore.
+_base_ = ["../_base_/x3d_runtime.py"]
+
+root = "data/custom"
+names = ["ground", "vegetation", "building"]  # in the order of the labels
+features, channels = ("color", "height"), 4  # ("height",), 1 for scans without colour
+grid_size = 0.04  # about the spacing of the points, or the finest detail that matters
+crop = 24000  # points in a training sample; lower it or batch_size if memory runs out
+
+epoch, eval_epoch = 3000, 100  # an epoch takes one crop of each scan
+batch_size, clip_grad = 8, 10
+optimizer = dict(type="AdamW", lr=0.01, weight_decay=1e-4)
+scheduler = dict(type="OneCycleLR", max_lr=0.01, pct_start=0.1)
+model = dict(
+    type="DefaultSegmentor",
+    backbone=dict(
+        type="X3D-PointMetaBase",
+        in_channels=channels,
+        num_classes=len(names),
+        radius=2.5 * grid_size,  # of the first neighbourhoods; it doubles at each stage
+        x3d=True,  # False gives the baseline
+    ),
+    criteria=[dict(type="CrossEntropyLoss", label_smoothing=0.1, ignore_index=-1)],
+)
+
+
+def finish(*keys):
+    return [
+        dict(type="X3DNormalizeColor"),
+        dict(type="X3DFarthestRank"),  # after the last transform that drops points
+        dict(type="X3DCollect", keys=("coord", "fps_rank", *keys), feat_keys=features),
+    ]
+
+
+scans, cells = (
+    dict(type="DefaultDataset", data_root=root),
+    dict(type="GridSample", grid_size=grid_size),
+)
+whole = [
+    dict(type="Copy", keys_dict=dict(segment="origin_segment")),
+    dict(cells, return_inverse=True),
+    dict(type="X3DHeight"),
+]
+data = dict(
+    num_classes=len(names),
+    ignore_index=-1,
+    names=names,
+    train=dict(
+        scans,
+        split="train",
+        transform=[
+            dict(type="RandomRotate", angle=[-1, 1], axis="z", p=1),
+            dict(type="RandomScale", scale=[0.9, 1.1]),
+            cells,
+            dict(type="X3DHeight"),  # before the crop, which may hold no floor
+            dict(type="SphereCrop", point_max=crop, mode="random"),
+            *finish("segment"),
+        ],
+    ),
+    val=dict(
+        scans, split="val", transform=[*whole, *finish("segment", "origin_segment", "inverse")]
+    ),
+    test=dict(
+        scans,
+        split="val",
+        transform=whole,
+        test_mode=True,
+        test_cfg=dict(
+            voxelize=dict(type="X3DWhole"),
+            crop=None,
+            aug_transform=[[]],
+            post_transform=finish("index"),
+        ),
+    ),
+)
+# The toolbox saves every name that is left, and cannot save a function.
+del root, names, features, channels, grid_size, crop, finish, scans, cells, whole

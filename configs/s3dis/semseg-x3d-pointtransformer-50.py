@@ -1,0 +1,10 @@
+# The toolbox's PTv1 recipe, with X-3D in its backbone.
+import os
+
+_base_ = [
+    os.path.abspath(os.getenv("POINTCEPT_ROOT", ".")) + "/configs/s3dis/semseg-pt-v1-0-base.py"
+]
+del os
+
+enable_wandb = False
+model = dict(backbone=dict(type="X3D-PointTransformer", variant=50, x3d=True))

@@ -1,0 +1,29 @@
+"""X-3D as an addition to a trained network."""
+
+from typing import Any
+
+from torch import Tensor, nn
+
+from ..ops import Cloud, nearest
+from .dense import Dense, Linear
+from .x3d import X3DBlock
+
+
+class ResidualX3D(nn.Module):
+    """Adds an X-3D block, at half the width, over each point's nearest neighbours.
+
+    It needs no radius, and it starts as the identity. The options are those of `X3DBlock`.
+    """
+
+    def __init__(self, channels: int, neighbours: int = 16, **options: Any) -> None:
+        super().__init__()
+        inner, self.neighbours = max(1, channels // 2), neighbours
+        self.narrow, self.widen = Dense(channels, inner), Linear(inner, channels, bias=False)
+        self.pool = X3DBlock(inner, neighbours, **options)
+        nn.init.zeros_(self.widen.weight)
+
+    def forward(self, coord: Tensor, feat: Tensor, offset: Tensor) -> Tensor:
+        cloud = Cloud(coord, offset)
+        cloud.check_features("feat", feat, self.widen.out_features)
+        hood = nearest(cloud, cloud, self.neighbours).unit
+        return feat + self.widen(self.pool(self.narrow(feat), hood))
