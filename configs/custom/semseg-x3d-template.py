@@ -7,6 +7,7 @@ root = "data/custom"
 names = ["ground", "vegetation", "building"]  # in the order of the labels
 features, channels = ("color", "height"), 4  # ("height",), 1 for scans without colour
 grid_size = 0.04  # about the spacing of the points, or the finest detail that matters
+height = dict(type="X3DHeight")  # above each scan's floor
 crop = 24000  # points in a training sample; lower it or batch_size if memory runs out
 
 epoch, eval_epoch = 3000, 100  # an epoch takes one crop of each scan
@@ -41,7 +42,7 @@ scans, cells = (
 whole = [
     dict(type="Copy", keys_dict=dict(segment="origin_segment")),
     dict(cells, return_inverse=True),
-    dict(type="X3DHeight"),
+    height,
 ]
 data = dict(
     num_classes=len(names),
@@ -54,7 +55,7 @@ data = dict(
             dict(type="RandomRotate", angle=[-1, 1], axis="z", p=1),
             dict(type="RandomScale", scale=[0.9, 1.1]),
             cells,
-            dict(type="X3DHeight"),  # before the crop, which may hold no floor
+            height,  # before the crop, which may hold no floor
             dict(type="SphereCrop", point_max=crop, mode="random"),
             *finish("segment"),
         ],
@@ -76,4 +77,4 @@ data = dict(
     ),
 )
 # The toolbox saves every name that is left, and cannot save a function.
-del root, names, features, channels, grid_size, crop, finish, scans, cells, whole
+del root, names, features, channels, grid_size, height, crop, finish, scans, cells, whole

@@ -5,9 +5,9 @@ import sys
 from collections.abc import Sequence
 
 from .. import __version__
-from . import bench, configs, convert, demo, doctor, launch
+from . import bench, configs, convert, demo, doctor, launch, predict, prepare
 
-_COMMANDS = (demo, doctor, configs, launch, convert, bench)
+_COMMANDS = (demo, doctor, configs, launch, predict, prepare, convert, bench)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

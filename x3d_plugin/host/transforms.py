@@ -31,7 +31,7 @@ def _per_point_keys(sample: Sample) -> list[str]:
     return list(sample.get("index_valid_keys", _PER_POINT))
 
 
-def _attach(sample: Sample, key: str, values: np.ndarray) -> Sample:
+def attach(sample: Sample, key: str, values: np.ndarray) -> Sample:
     sample["index_valid_keys"] = list(dict.fromkeys([*_per_point_keys(sample), key]))
     sample[key] = values
     return sample
@@ -42,16 +42,21 @@ def _attach(sample: Sample, key: str, values: np.ndarray) -> Sample:
 class X3DHeight:
     """Moves the floor to zero and stores each point's `height` (N, 1). Apply it before any crop.
 
-    The floor is a low percentile, so that noise far below it changes nothing.
+    The floor is a low percentile, so that noise far below it changes nothing. With None
+    it is at zero already. The height is divided by `unit`.
     """
 
-    percentile: float = 1.0
+    percentile: float | None = 1.0
     axis: int = 2
+    unit: float = 1.0
 
     def __call__(self, sample: Sample) -> Sample:
         coord = sample["coord"] = sample["coord"].copy()
-        coord[:, self.axis] -= np.percentile(coord[:, self.axis], self.percentile, method="higher")
-        return _attach(sample, "height", coord[:, [self.axis]].astype(np.float32))
+        if self.percentile is not None:
+            coord[:, self.axis] -= np.percentile(
+                coord[:, self.axis], self.percentile, method="higher"
+            )
+        return attach(sample, "height", (coord[:, [self.axis]] / self.unit).astype(np.float32))
 
 
 @_transform
@@ -134,7 +139,7 @@ class X3DFarthestRank:
     def __call__(self, sample: Sample) -> Sample:
         with using("numba"):
             ranks = rank_points(torch.from_numpy(sample["coord"].astype(np.float32)), self.stride)
-        return _attach(sample, "fps_rank", ranks.numpy())
+        return attach(sample, "fps_rank", ranks.numpy())
 
 
 @_transform
@@ -143,7 +148,7 @@ class X3DWhole:
     """For `test_cfg.voxelize`: the cloud as one fragment, for data that is already thinned."""
 
     def __call__(self, sample: Sample) -> list[Sample]:
-        return [_attach(sample, "index", np.arange(len(sample["coord"])))]
+        return [attach(sample, "index", np.arange(len(sample["coord"])))]
 
 
 @_transform

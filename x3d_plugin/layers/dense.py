@@ -14,8 +14,13 @@ from .folding import Norm, at_least_float, fold, frozen_fold, is_synced, track, 
 Coarse = tuple[Tensor, Callable[[Tensor], Tensor]]
 
 
-def normalise(norm: Norm, x: Tensor, residual: Tensor | None = None, relu: bool = False) -> Tensor:
-    """`relu(norm(x) + residual)` for `x` (N, C), whatever N and on any device."""
+def normalise(
+    norm: Norm, x: Tensor, residual: Tensor | None = None, relu: bool = False, fresh: bool = False
+) -> Tensor:
+    """`relu(norm(x) + residual)` for `x` (N, C), whatever N. Inference may overwrite a `fresh` x."""
+    if fresh and not (norm.training or torch.is_grad_enabled()):
+        scale, shift = frozen_fold(norm)
+        return activate(torch.addcmul(shift, x, scale, out=x), residual, relu)
     count, synced = x.shape[0], is_synced(norm)
     if uses_batch(norm, count) and not synced:
         fused = fused_batch_norm(x, norm.weight, norm.bias, norm.eps, residual, relu)

@@ -7,10 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 
 from ..layers import Dense, Dropout, EdgeValue, Linear, PositionEncoding, X3DBlock, apply_map
 from ..layers.dense import normalise
-from ..ops import Cloud, Neighbourhood, edge_pool, group, interpolate
+from ..ops import Cloud, Neighbourhood, edge_pool, group, linear, sum_nearest
 from ..options import require
 from .backbone import Backbone, StridedOptions
 from .heads import Head, one_hot_category
@@ -50,6 +51,10 @@ class DeLAOptions(StridedOptions):
             self.check_strides(len(self.blocks) - 1)
 
 
+def _gelu(fresh: Tensor) -> Tensor:
+    return F.gelu(fresh) if torch.is_grad_enabled() else torch.ops.aten.gelu_(fresh)
+
+
 def _norm(channels: int, weight: float) -> nn.BatchNorm1d:
     norm = nn.BatchNorm1d(channels)
     nn.init.constant_(norm.weight, weight)
@@ -63,7 +68,7 @@ def _projection(in_channels: int, out_channels: int, weight: float) -> Dense:
 
 
 class Residual(nn.Module):
-    """Adds a branch; in training, dropout removes it from whole clouds (stochastic depth)."""
+    """Adds to a fresh branch, in place; in training, dropout removes it from whole clouds (stochastic depth)."""
 
     def __init__(self, rate: float) -> None:
         super().__init__()
@@ -71,9 +76,9 @@ class Residual(nn.Module):
 
     def forward(self, feat: Tensor, branch: Tensor, cloud: Cloud) -> Tensor:
         if not (self.training and self.rate):
-            return feat + branch
+            return branch.add_(feat)
         kept = F.dropout(branch.new_ones(len(cloud.sizes)), self.rate)
-        return torch.addcmul(feat, branch, kept[cloud.batch, None])
+        return branch.mul_(kept[cloud.batch, None]).add_(feat)
 
 
 class Difference(nn.Module):
@@ -88,7 +93,7 @@ class Difference(nn.Module):
 
     def forward(self, feat: Tensor, hood: Neighbourhood) -> Tensor:
         feat = self.linear(feat)
-        return normalise(self.norm, edge_pool(feat, hood) - feat)
+        return normalise(self.norm, edge_pool(feat, hood).sub_(feat), fresh=True)
 
 
 class MLP(nn.Module):
@@ -98,7 +103,7 @@ class MLP(nn.Module):
         self.contract = _projection(2 * channels, channels, weight)
 
     def forward(self, feat: Tensor) -> Tensor:
-        return self.contract(F.gelu(self.expand(feat)))
+        return self.contract(_gelu(self.expand(feat)))
 
 
 class SpatialEncoding(nn.Module):
@@ -110,14 +115,33 @@ class SpatialEncoding(nn.Module):
         self.second = Dense(hidden // 2, hidden, relu=False)
         self.third = Linear(hidden, channels, bias=False)
 
+    def _hidden(self, feat: Tensor, maps: Tensor, hood: Neighbourhood) -> Tensor:
+        if isinstance(self.first, EdgeValue):
+            edges = group(feat, hood, pos=maps[:, :3])
+        else:
+            edges = apply_map(maps, hood.delta).to(feat.dtype)
+        return self.second(_gelu(edges.flatten(0, 1)))
+
+    def _pooled(self, hidden: Tensor, hood: Neighbourhood) -> Tensor:
+        return edge_pool(self.third(_gelu(hidden)).unflatten(0, hood.index.shape), hood)
+
     def forward(self, feat: Tensor, hood: Neighbourhood) -> Tensor:
+        """The widest layer exists only a chunk at a time; in training it is computed twice."""
         if isinstance(self.first, EdgeValue):
             feat, maps = self.first(feat, hood)
-            edges = group(feat + maps[0, 3].to(feat.dtype), hood, pos=maps[:, :3])
+            feat = feat + maps[0, 3].to(feat.dtype)
         else:
-            edges = apply_map(self.first(hood), hood.delta).to(feat.dtype)
-        edges = self.third(F.gelu(self.second(F.gelu(edges.flatten(0, 1)))))
-        return edge_pool(edges.unflatten(0, hood.index.shape), hood)
+            maps = self.first(hood)
+        parts = [part for _, part in hood.chunks(self.third.out_features)]
+        if not self.second.training:
+            return torch.cat([self._pooled(self._hidden(feat, maps, part), part) for part in parts])
+        pairs = zip(self._hidden(feat, maps, hood).split(parts[0].index.numel()), parts)
+        return torch.cat(
+            [
+                checkpoint(self._pooled, *pair, use_reentrant=False, preserve_rng_state=False)
+                for pair in pairs
+            ]
+        )
 
 
 class Stage(nn.Module):
@@ -169,8 +193,10 @@ class Lateral(nn.Module):
         super().__init__()
         self.norm, self.linear = _norm(channels, weight), Linear(channels, width, bias)
 
-    def forward(self, feat: Tensor) -> Tensor:
-        return self.linear(normalise(self.norm, feat))
+    def forward(self, feat: Tensor, residual: Tensor | None = None) -> Tensor:
+        return linear(
+            normalise(self.norm, feat), self.linear.weight, self.linear.bias, residual=residual
+        )
 
 
 def _initialise(module: nn.Module, momentum: float) -> None:
@@ -243,9 +269,6 @@ class DeLA(Backbone, name="X3D-DeLA"):
             self.laterals = nn.ModuleList(
                 Lateral(c, o.width, (o.channels[0] / c) ** 0.5) for c in o.channels
             )
-            self.residuals = nn.ModuleList(
-                Residual(o.drop_stage * i / levels[-1]) for i in levels[1:]
-            )
             self.category = (
                 Linear(o.num_categories, o.width, False) if o.task == "partseg" else None
             )
@@ -283,19 +306,22 @@ class DeLA(Backbone, name="X3D-DeLA"):
 
     def decode(self, pyramid: Pyramid, feats: list[Tensor], data: Mapping[str, Any]) -> Tensor:
         """Every input point sums the features of its nearest point at each level."""
-        cloud, feat = pyramid.levels[0], self.laterals[0](feats[0])
-        for level, add in enumerate(self.residuals, start=1):
-            coarse = self.laterals[level](feats[level])
-            feat = add(feat, interpolate(coarse, pyramid.levels[level], cloud, k=1), cloud)
+        (cloud, *coarser), (lateral, *others) = pyramid.levels, self.laterals
+        rates = (self.options.drop_stage * (i + 1) / len(others) for i in range(len(others)))
+        kept = [
+            F.dropout(cloud.coord.new_ones(len(cloud.sizes)), rate, self.training) for rate in rates
+        ]
+        levels = [(other(feat), level) for other, feat, level in zip(others, feats[1:], coarser)]
+        feat = lateral(feats[0], sum_nearest(levels, cloud, torch.stack(kept, 1)))
         if self.category is not None:
             category = one_hot_category(data, cloud, self.options.num_categories)
             feat = feat + self.category(category.to(feat.dtype))[cloud.batch]
-        return self.dropout(F.gelu(normalise(self.norm, feat)))
+        return self.dropout(_gelu(normalise(self.norm, feat, fresh=True)))
 
     def run(self, pyramid: Pyramid, feat: Tensor, data: Mapping[str, Any]) -> Tensor:
         feats = self.encode(pyramid, feat)
         if self.options.task == "cls":
-            feat = pyramid.levels[-1].reduce(F.gelu(self.summit(feats[-1])), "max")
+            feat = pyramid.levels[-1].reduce(_gelu(self.summit(feats[-1])), "max")
         else:
             feat = self.decode(pyramid, feats, data)
         return feat if self.head is None else self.head(feat, pyramid.levels[0])

@@ -62,17 +62,26 @@ class Attention(nn.Module):
         self.relation, self.score = Dense(channels, heads, bias=True), Linear(heads, heads)
 
     def forward(self, feat: Tensor, hood: Neighbourhood, structure: Tensor | None) -> Tensor:
-        shape = hood.index.shape
-        hidden = apply_map(self.offsets(hood), hood.delta).relu().to(feat.dtype)
-        position = self.position(hidden.flatten(0, 1)).unflatten(0, shape)
-        if structure is not None:
-            position = position + structure.to(position.dtype)
-        relation = group(_for_support(self.key(feat), hood), hood) + position
-        relation = relation.sub_(self.query(feat)[:, None]).flatten(0, 1)
-        scores = self.score(self.relation(normalise(self.relation_norm, relation, relu=True)))
-        weights = scores.unflatten(0, shape).softmax(1).to(position.dtype)
-        values = group(_for_support(self.value(feat), hood), hood) + position
-        return (values.unflatten(2, (_SHARED, -1)) * weights[:, :, None]).sum(1).flatten(1)
+        query, maps = self.query(feat), self.offsets(hood)
+        key, value = (_for_support(layer(feat), hood) for layer in (self.key, self.value))
+
+        def attend(rows: slice, part: Neighbourhood) -> Tensor:
+            shape = part.index.shape
+            hidden = apply_map(maps, part.delta).relu().to(feat.dtype)
+            position = self.position(hidden.flatten(0, 1)).unflatten(0, shape)
+            if structure is not None:
+                position = position + structure[rows].to(position.dtype)
+            relation = (group(key, part) + position).sub_(query[rows, None]).flatten(0, 1)
+            scores = self.score(
+                self.relation(normalise(self.relation_norm, relation, relu=True, fresh=True))
+            )
+            weights = scores.unflatten(0, shape).softmax(1).to(position.dtype)
+            values = (group(value, part) + position).unflatten(2, (_SHARED, -1))
+            return (values * weights[:, :, None]).sum(1).flatten(1)
+
+        if self.relation.training:  # BatchNorm needs every edge at once
+            return attend(slice(None), hood)
+        return torch.cat([attend(*chunk) for chunk in hood.chunks(feat.shape[1])])
 
 
 class Block(nn.Module):

@@ -2,7 +2,7 @@
 
 from .backend import backend_for
 from .cloud import Cloud
-from .interpolation import interpolate
+from .interpolation import interpolate, sum_nearest
 from .neighbourhood import Neighbourhood
 from .pointwise import linear
 from .pooling import edge_pool, group
@@ -21,4 +21,5 @@ __all__ = [
     "knn",
     "linear",
     "nearest",
+    "sum_nearest",
 ]

@@ -1,5 +1,6 @@
 """Inverse-distance interpolation from a coarse cloud to a fine one."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -39,3 +40,17 @@ def interpolate(feat: Tensor, coarse: Cloud, fine: Cloud, k: int = 3) -> Tensor:
     weight = squared.sqrt_().add_(1e-8).reciprocal_()
     weight /= sum(weight.split(1, dim=1))  # several times faster than a sum over so short an axis
     return _weighted_gather(feat.contiguous(), index, weight)
+
+
+def sum_nearest(levels: Sequence[tuple[Tensor, Cloud]], fine: Cloud, weight: Tensor) -> Tensor:
+    """For each fine point, the sum over (feat, cloud) levels of its nearest point's feature.
+
+    `weight` (B, levels) scales each level's term, cloud by cloud.
+    """
+    rows, start = [], 0
+    for feat, cloud in levels:
+        cloud.check_features("feat", feat)
+        rows.append(knn(cloud, fine, 1)[0] + start)
+        start += len(cloud)
+    weight = weight.to(fine.coord).expand(len(fine.sizes), len(levels)).index_select(0, fine.batch)
+    return _weighted_gather(torch.cat([feat for feat, _ in levels]), torch.cat(rows, 1), weight)

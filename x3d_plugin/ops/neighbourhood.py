@@ -1,6 +1,7 @@
 """The edges from each centre to its K neighbours, and what is derived from them once."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import torch
@@ -9,6 +10,8 @@ from torch import Tensor
 
 from .cloud import Cloud
 from .lazy import Lazy
+
+_CPU_CHUNK, _GPU_CHUNK = 1 << 20, 1 << 28  # elements
 
 
 @dataclass
@@ -20,6 +23,17 @@ class Neighbourhood:
     index: Tensor  # (M, K) int32: rows of `support`
     delta: Tensor  # (M, K, 3): neighbour minus centre, over the radius
     origin: Tensor | None = None  # (M,) int64: each centre's row of `support`, if it has one
+
+    def chunks(self, width: int) -> Iterator[tuple[slice, "Neighbourhood"]]:
+        """Runs of centres whose edges, at `width` channels, fit a CPU's cache or a GPU's memory."""
+        count, k = self.index.shape
+        step = max(1, (_CPU_CHUNK if self.index.is_cpu else _GPU_CHUNK) // (k * width))
+        for start in range(0, count, step):
+            rows = slice(start, start + step)
+            coord = self.centres.coord[rows]
+            centres = self.centres.derive(coord, [len(coord)])
+            centres.order = torch.arange(len(coord), dtype=torch.int32, device=coord.device)
+            yield rows, Neighbourhood(self.support, centres, self.index[rows], self.delta[rows])
 
     @Lazy
     def unit(self) -> "Neighbourhood":

@@ -74,8 +74,9 @@ def _forward_rows(
     low, high = share(part, parts, len(order))
     for place in range(low, high):
         row = np.int64(pick(order, place))
-        _prefetch_row(index, order, place, 0, k)
-        _prefetch_row(delta, order, place, 0, 3 * k)
+        if mean is None:
+            _prefetch_row(index, order, place, 0, k)
+            _prefetch_row(delta, order, place, 0, 3 * k)
         first, count = row * k, k
         if edges is not None:
             first = pick(starts, row)
@@ -160,10 +161,10 @@ def _backward_channels(
     low, high = share(part, parts, width // LANES)
     for place in range(len(order)):
         row = np.int64(pick(order, place))
-        _prefetch_row(index, order, place, 0, k)
-        _prefetch_row(delta, order, place, 0, 3 * k)
-        _prefetch_row(grad, order, place, low * LANES, high * LANES)
         if winner is not None:
+            _prefetch_row(index, order, place, 0, k)
+            _prefetch_row(delta, order, place, 0, 3 * k)
+            _prefetch_row(grad, order, place, low * LANES, high * LANES)
             _prefetch_row(winner, order, place, low * LANES, high * LANES)
         first, count = row * k, k
         if edges is not None:

@@ -1,0 +1,127 @@
+"""XYZ, TXT, PTS and CSV, as people and spreadsheets save them."""
+
+import csv
+import itertools
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from .scan import Scan, check_count, from_columns, plain
+from .table import from_table
+
+_LOOKAHEAD = 200  # lines that may come before the data, and lines of data that settle the dialect
+_BLANK = " \t\r\n,;|\"'\xa0"
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*(e[-+]?\d+)?|\.\d+(e[-+]?\d+)?|nan|inf)", re.IGNORECASE)
+_UNIT = re.compile(r"\s*[(\[][^)\]]*[)\]]")  # as in "X (m)"
+
+
+@dataclass(frozen=True)
+class _Dialect:
+    separator: str | None  # None is any white space
+    decimal: str
+
+    def cells(self, line: str) -> list[str]:
+        if self.separator is None:
+            return line.replace('"', "").split()
+        cells = next(csv.reader([line], delimiter=self.separator, skipinitialspace=True), [])
+        return [cell.strip() for cell in cells]
+
+    def numeric(self, line: str) -> list[int]:
+        """The columns of this line that hold a number."""
+        cells = (cell.replace(self.decimal, ".") for cell in self.cells(line))
+        return [column for column, cell in enumerate(cells) if _NUMBER.fullmatch(cell)]
+
+
+_DIALECTS = [_Dialect(s, d) for s in (";", "|", "\t", ",", None) for d in ".," if s != d]
+
+
+def _lines(path: Path) -> Iterator[tuple[int, str]]:
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        yield from ((number, line) for number, line in enumerate(file, 1) if line.strip(_BLANK))
+
+
+def _sniff(head: list[str]) -> tuple[_Dialect, int, list[int]]:
+    """The dialect that finds the most numbers, its first line of data, and the numeric columns."""
+    readings = {dialect: [dialect.numeric(line) for line in head] for dialect in _DIALECTS}
+    dialect = max(readings, key=lambda d: sum(len(row) for row in readings[d] if len(row) >= 3))
+    rows = readings[dialect]
+    usual = max(rows[-_LOOKAHEAD:], key=rows.count, default=[])
+    full = [row for row in rows if len(row) >= 3]
+    if not full:
+        raise ValueError(
+            "no line near its top holds three numbers; expected UTF-8 text with x, y and z"
+        )
+    usual = usual if len(usual) >= 3 else full[0]
+    # A title may hold numbers too, but it has words where the data has none.
+    data = (
+        i
+        for i, row in enumerate(rows)
+        if len(row) >= 3 and (row == usual or len(row) == len(dialect.cells(head[i])))
+    )
+    return dialect, next(data), usual
+
+
+def _header(above: list[str], dialect: _Dialect) -> list[str] | None:
+    for line in reversed(above):
+        for way in (dialect, *_DIALECTS):
+            names = way.cells(_UNIT.sub("", line).lstrip("/#% \t"))
+            if {"x", "y", "z"} <= set(map(plain, names)):
+                return names
+    return None
+
+
+def _count_in(line: str) -> int | None:
+    text = line.strip(_BLANK)
+    return int(text) if text.isascii() and text.isdigit() else None
+
+
+def read_text(path: Path) -> Scan:
+    head = [line for _, line in itertools.islice(_lines(path), 2 * _LOOKAHEAD)]
+    dialect, first, columns = _sniff(head)
+    names, width = _header(head[:first], dialect), len(dialect.cells(head[first]))
+    if dialect.separator == "," and not any("." in line for line in head[first:]):
+        if width >= 6 and (names is None or len(names) != width):
+            raise ValueError(
+                "its commas could be separators or decimal marks: save it with decimal points or "
+                "semicolons, or add a header line that names every column"
+            )
+    if names is not None and len(names) <= columns[-1]:
+        raise ValueError(f"its header names {len(names)} columns, but its rows have {width}")
+    if (
+        names is None
+        and first
+        and len(dialect.cells(head[first - 1])) == width
+        and not dialect.numeric(head[first - 1])
+        and dialect.separator
+    ):
+        raise ValueError(
+            f"its header is {head[first - 1].strip()!r}; name the coordinates x, y and z"
+        )
+    claims = [count for line in head[:first] if (count := _count_in(line)) is not None][-1:]
+    current = (0, "")
+
+    def rows() -> Iterator[str]:
+        nonlocal current
+        for current in itertools.islice(_lines(path), first, None):
+            line = current[1]
+            if claims and (count := _count_in(line)) is not None:  # PTS counts each of its scans
+                claims.append(count)
+            elif not line.startswith(("#", "//")):
+                yield line.replace(",", ".") if dialect.decimal == "," else line
+
+    try:
+        kept = None if len(columns) == width else columns  # with None, a longer row is noticed too
+        table = np.loadtxt(
+            rows(), delimiter=dialect.separator, quotechar='"', usecols=kept, ndmin=2
+        )
+    except ValueError as error:
+        raise ValueError(
+            f"line {current[0]} is {current[1].strip()[:60]!r}; expected {len(columns)} numbers like the rest"
+        ) from error
+    check_count(sum(claims) if claims else len(table), len(table))
+    if names is None:
+        return from_table(path, table)
+    return from_columns(path, {names[column]: values for column, values in zip(columns, table.T)})
