@@ -1,6 +1,7 @@
 """Backends, devices and the optional checkouts that tests compare against."""
 
 import os
+from unittest import mock
 
 import pytest
 import torch
@@ -50,3 +51,14 @@ def toolbox():
 def _isolated(monkeypatch):
     monkeypatch.delenv("POINTCEPT_ROOT", raising=False)
     torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def demo(tmp_path_factory):
+    """The folder of a short run of the demo, on sparser rooms."""
+    from x3d_plugin.host import demo
+
+    folder = tmp_path_factory.mktemp("demo")
+    with mock.patch.object(demo, "POINTS", 2500):
+        demo.run_demo(folder, 150, None)
+    return folder

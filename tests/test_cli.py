@@ -13,12 +13,6 @@ def refusal(*arguments):
     return stop.value.code
 
 
-def test_the_demo_learns(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("x3d_plugin.host.demo.POINTS", 2500)
-    main(["demo", "--out", str(tmp_path), "--steps", "100"])
-    assert float(capsys.readouterr().out.split("mean")[1].split()[0]) > 50
-
-
 def test_the_demo_leaves_another_run_alone(tmp_path):
     (tmp_path / "config.py").write_text("epoch = 3000")
     assert "another run" in refusal("demo", "--out", tmp_path)

@@ -21,7 +21,7 @@ model = dict(
         in_channels=channels,
         num_classes=len(names),
         radius=2.5 * grid_size,  # of the first neighbourhoods; it doubles at each stage
-        x3d=True,  # False gives the baseline
+        x3d=dict(),  # the defaults; False gives the baseline
     ),
     criteria=[dict(type="CrossEntropyLoss", label_smoothing=0.1, ignore_index=-1)],
 )

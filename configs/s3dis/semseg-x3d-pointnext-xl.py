@@ -1,4 +1,4 @@
 # PointNeXt-XL with X-3D.
 _base_ = ["../_base_/x3d_s3dis.py"]
 
-model = dict(backbone=dict(type="X3D-PointNeXt", variant="XL", x3d=True))
+model = dict(backbone=dict(type="X3D-PointNeXt", variant="XL"))

@@ -7,4 +7,4 @@ _base_ = [
 del os
 
 enable_wandb = False
-model = dict(backbone=dict(type="X3D-PointTransformer", variant=50, x3d=True))
+model = dict(backbone=dict(type="X3D-PointTransformer", variant=50))

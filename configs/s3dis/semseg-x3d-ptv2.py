@@ -12,6 +12,5 @@ model = dict(
         type="X3D-Wrapper",
         host="PT-v2m2",
         after=[("enc_stages.1.blocks", 192), ("enc_stages.2.blocks", 384)],
-        x3d=True,
     )
 )

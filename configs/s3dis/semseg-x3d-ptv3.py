@@ -8,7 +8,5 @@ del os
 
 enable_wandb = False
 model = dict(
-    backbone=dict(
-        type="X3D-Wrapper", host="PT-v3m1", after=[("enc.enc3", 256), ("enc.enc4", 512)], x3d=True
-    )
+    backbone=dict(type="X3D-Wrapper", host="PT-v3m1", after=[("enc.enc3", 256), ("enc.enc4", 512)])
 )

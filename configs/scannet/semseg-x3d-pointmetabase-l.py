@@ -2,7 +2,5 @@
 _base_ = ["../_base_/x3d_scannet.py"]
 
 model = dict(
-    backbone=dict(
-        type="X3D-PointMetaBase", variant="L", radius=0.05, global_features=["max"], x3d=True
-    )
+    backbone=dict(type="X3D-PointMetaBase", variant="L", radius=0.05, global_features=["max"])
 )

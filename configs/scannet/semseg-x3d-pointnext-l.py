@@ -1,6 +1,4 @@
 # PointNeXt-L with X-3D.
 _base_ = ["../_base_/x3d_scannet.py"]
 
-model = dict(
-    backbone=dict(type="X3D-PointNeXt", variant="L", radius=0.05, global_features=["max"], x3d=True)
-)
+model = dict(backbone=dict(type="X3D-PointNeXt", variant="L", radius=0.05, global_features=["max"]))

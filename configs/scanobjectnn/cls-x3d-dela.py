@@ -1,9 +1,7 @@
 # DeLA with X-3D: its authors' sizes and optimiser, on the base's data pipeline.
 _base_ = ["../_base_/x3d_scanobjectnn.py"]
 
-model = dict(
-    backbone=dict(type="X3D-DeLA", variant="modelnet", neighbours=24, drop_path=0.1, x3d=True)
-)
+model = dict(backbone=dict(type="X3D-DeLA", variant="modelnet", neighbours=24, drop_path=0.1))
 optimizer = dict(lr=0.003, weight_decay=0.05)
 param_dicts = [dict(keyword="norm", weight_decay=0), dict(keyword="bias", weight_decay=0)]
 scheduler = dict(

@@ -1,4 +1,4 @@
 # PointTransformer with X-3D, on the base's recipe.
 _base_ = ["../_base_/x3d_shapenetpart.py"]
 
-model = dict(backbone=dict(type="X3D-PointTransformer", variant=26, x3d=True))
+model = dict(backbone=dict(type="X3D-PointTransformer", variant=26))

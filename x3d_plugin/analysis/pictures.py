@@ -1,7 +1,8 @@
-"""Pictures of labelled clouds."""
+"""Pictures of labelled clouds, and charts."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
@@ -43,5 +44,24 @@ def draw_labels(
     legend = figure.legend(patches, [names[i] for i in shown], loc="outside lower center", ncols=7)
     for text in legend.get_texts():
         text.set_parse_math(False)
+    with replacing(path) as partial:
+        figure.savefig(partial, dpi=130)
+
+
+def draw_charts(path: Path, charts: Mapping[str, Mapping[str, Mapping[Any, float]]]) -> None:
+    """{title: {series: {x: y}}}, side by side: lines over numbers, bars over names."""
+    figure = Figure(figsize=(4.6 * len(charts), 3.6), layout="constrained")
+    for axes, (title, series) in zip(
+        figure.subplots(1, len(charts), squeeze=False)[0], charts.items()
+    ):
+        for name, values in series.items():
+            xs, ys = list(values), list(values.values())
+            if isinstance(xs[0], str):
+                axes.bar(xs, ys, label=name)
+            else:
+                axes.plot(xs, ys, marker="o", label=name)
+                axes.set_xticks(xs)
+        axes.set_title(title, fontsize=10)
+        axes.legend(frameon=False)
     with replacing(path) as partial:
         figure.savefig(partial, dpi=130)

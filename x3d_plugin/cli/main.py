@@ -5,9 +5,9 @@ import sys
 from collections.abc import Sequence
 
 from .. import __version__
-from . import bench, configs, convert, demo, doctor, launch, predict, prepare
+from . import analyze, bench, configs, convert, demo, doctor, launch, predict, prepare
 
-_COMMANDS = (demo, doctor, configs, launch, predict, prepare, convert, bench)
+_COMMANDS = (demo, doctor, configs, launch, predict, prepare, convert, bench, analyze)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

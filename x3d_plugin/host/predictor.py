@@ -14,7 +14,7 @@ from ..io.scans.table import from_table
 from ..ops import Cloud, knn
 from ..options import require
 from .runs import Run, seeded
-from .transforms import Sample, X3DCollect, attach
+from .transforms import Sample, attach
 
 TILE_POINTS = 400_000
 _CENTRING = {"CenterShift", "PositiveShift", "NormalizeCoord", "X3DCenter"}
@@ -67,10 +67,10 @@ class Predictor(Run):
             sample[key] = values[finite]
         return attach(sample, "source_row", np.arange(len(sample["coord"]), dtype=np.int32))
 
-    def _classes(self, batch: Sample, extra: Sample, tile_points: int) -> np.ndarray:
+    def _classes(self, batch: Sample, tile_points: int) -> np.ndarray:
         count = len(batch["coord"])
         if self.task != "semseg" or count <= tile_points:
-            return self.logits(batch | extra).argmax(1).cpu().numpy()
+            return self.logits(batch).argmax(1).cpu().numpy()
         classes = np.empty(count, np.int32)
         pieces = tiles(batch["coord"].numpy(), tile_points)
         for rows, core in tqdm(pieces, total=count_tiles(count, tile_points), unit="tile"):
@@ -100,18 +100,15 @@ class Predictor(Run):
         finite = np.isfinite(scan.coord).all(1)
         require(finite.any(), "the number of finite points", 0, "1 or more")
         sample = self._sample(scan, slice(None) if finite.all() else finite)
+        if self.task == "partseg":
+            sample["cls_token"] = category
         positions = torch.from_numpy(sample["coord"].copy())
         with seeded():
             for transform in self.pipeline:
                 sample = transform(sample)
-            kept, keys = (
-                sample["source_row"],
-                [key for key in ("coord", "grid_coord") if key in sample],
-            )
-            batch = X3DCollect(keys, self.feat_keys)(sample)
+            kept, batch = sample["source_row"], self.batch(sample)
             del sample
-            extra = {} if category is None else dict(cls_token=torch.tensor([category]))
-            found = self.codes[self._classes(batch, extra, tile_points)]
+            found = self.codes[self._classes(batch, tile_points)]
         if self.task == "cls":
             return found
         labels = np.full(len(finite), self.ignore_label, np.int32)

@@ -14,6 +14,7 @@ from .transforms import TRANSFORMS
 
 _BLOCKS = {
     "X3D-Block": layers.X3DBlock,
+    "X3D-Implicit": layers.ImplicitBlock,
     "X3D-Residual": layers.ResidualX3D,
     "X3D-StructureEmbedding": layers.StructureEmbedding,
     "X3D-StructureKernel": layers.StructureKernel,

@@ -18,7 +18,7 @@ from ..models import BACKBONES, Backbone, build_model
 from ..models.weights import check_fit, load_whole
 from ..options import choose
 from . import toolbox
-from .transforms import TRANSFORMS, Sample
+from .transforms import TRANSFORMS, Sample, X3DCollect
 
 _PLAIN_WRAPPERS = ("DefaultSegmentor", "X3D-Segmentor", "X3D-Classifier")
 _NOT_PREPARATION = ("Copy", "ToTensor", "Collect", "X3DCollect", "X3DFarthestRank")
@@ -112,6 +112,11 @@ class Run:
             )
             for step in steps
         ]
+
+    def batch(self, sample: Sample) -> Sample:
+        """A prepared sample as the model takes it."""
+        keys = [key for key in ("coord", "grid_coord", "cls_token") if key in sample]
+        return X3DCollect(keys, self.feat_keys)(sample)
 
     @torch.no_grad()
     def logits(self, batch: Mapping[str, Tensor]) -> Tensor:

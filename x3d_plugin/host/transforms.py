@@ -3,8 +3,9 @@
 Each maps the toolbox's dict of NumPy arrays to the same, and none imports the toolbox.
 """
 
+import copy
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
@@ -26,13 +27,13 @@ def _transform(cls: T) -> T:
     return cls
 
 
-def _per_point_keys(sample: Sample) -> list[str]:
+def per_point_keys(sample: Sample) -> list[str]:
     """The arrays that the toolbox crops and shuffles together."""
     return list(sample.get("index_valid_keys", _PER_POINT))
 
 
 def attach(sample: Sample, key: str, values: np.ndarray) -> Sample:
-    sample["index_valid_keys"] = list(dict.fromkeys([*_per_point_keys(sample), key]))
+    sample["index_valid_keys"] = list(dict.fromkeys([*per_point_keys(sample), key]))
     sample[key] = values
     return sample
 
@@ -88,7 +89,7 @@ class X3DResample:
             random=np.random.permutation, first=np.arange, farthest=lambda _: self._farthest(coord)
         )
         rows = np.resize(choose("way to resample", self.how, orders)(len(coord)), self.count)
-        return sample | {key: sample[key][rows] for key in _per_point_keys(sample) if key in sample}
+        return sample | {key: sample[key][rows] for key in per_point_keys(sample) if key in sample}
 
     def _farthest(self, coord: np.ndarray) -> np.ndarray:
         cloud = Cloud(torch.from_numpy(coord), torch.tensor([len(coord)]))
@@ -110,6 +111,38 @@ class X3DDropFeature:
             if np.random.rand() < self.p
             else sample
         )
+
+
+@_transform
+@dataclass
+class X3DCutMix:
+    """With probability `p`, PointCutMix at a random ratio up to `ratio`, from a recent sample.
+
+    Labels travel with their points. A cloud's `category` becomes the donor's as often as the
+    ratio says, which on average is the mixed loss. Put it after the clouds are centred.
+    """
+
+    p: float = 0.5
+    ratio: float = 0.4
+    same_category: bool = False
+    _recent: dict[Any, Sample] = field(default_factory=dict, init=False, repr=False)
+
+    def __call__(self, sample: Sample) -> Sample:
+        from ..analysis.distortions import cut_mix  # it imports SciPy, which is slow to load
+
+        kind = (
+            int(np.ravel(sample.get("cls_token", sample.get("category", 0)))[0])
+            * self.same_category
+        )
+        donor, self._recent[kind] = self._recent.get(kind), copy.deepcopy(sample)
+        if donor is None or np.random.rand() >= self.p:
+            return sample
+        mixed, rows = cut_mix(
+            sample, donor, np.random.uniform(0, self.ratio), per_point_keys(sample)
+        )
+        if "category" in sample and np.random.rand() < len(rows) / len(sample["coord"]):
+            mixed["category"] = donor["category"]
+        return mixed
 
 
 @_transform

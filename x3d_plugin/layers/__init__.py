@@ -1,11 +1,13 @@
 """The X-3D block and its parts, as ordinary modules for any network."""
 
+from .context import ContextPool
 from .dense import Dense, Dropout, Linear, dense_stack
+from .implicit import ImplicitBlock
 from .kernel import Denoise, StructureEmbedding, StructureKernel
 from .position import EdgeValue, PositionEncoding, apply_map
 from .residual import ResidualX3D
 from .structures import PCA, STRUCTURES, PointHop, Structure, register_structure
-from .x3d import ContextPool, X3DBlock, X3DOptions
+from .x3d import X3DBlock, X3DOptions
 
 __all__ = [
     "PCA",
@@ -15,6 +17,7 @@ __all__ = [
     "Dense",
     "Dropout",
     "EdgeValue",
+    "ImplicitBlock",
     "Linear",
     "PointHop",
     "PositionEncoding",

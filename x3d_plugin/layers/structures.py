@@ -71,6 +71,17 @@ def _eigenvector(matrix: Tensor, others: Tensor) -> Tensor:
     return nn.functional.normalize(projector.take_along_dim(largest, 1)[:, 0], dim=1, eps=1e-100)
 
 
+def _covariance(delta: Tensor) -> Tensor:
+    centred = delta.double() - delta.double().mean(1, keepdim=True)
+    return centred.mT @ centred / delta.shape[1]
+
+
+def surface_normals(delta: Tensor) -> Tensor:
+    """(M, 3): the direction of least spread of offsets (M, K, 3), its largest component positive."""
+    covariance = _covariance(delta)
+    return _eigenvector(covariance, _eigenvalues(covariance)[:, :2]).to(delta.dtype)
+
+
 @register_structure("pca")
 class PCA(Structure):
     """Linearity, planarity and scatter, then the main axis and the normal.
@@ -82,8 +93,7 @@ class PCA(Structure):
     channels = 9
 
     def forward(self, delta: Tensor) -> Tensor:
-        centred = delta.double() - delta.double().mean(1, keepdim=True)
-        covariance = centred.mT @ centred / delta.shape[1]
+        covariance = _covariance(delta)
         values = _eigenvalues(covariance)
         ratios = _shape_ratios(values)
         axis = _eigenvector(covariance, values[:, 1:]) * ratios[:, :1]
@@ -106,3 +116,29 @@ class UncentredSVD(Structure):
         _, values, directions = torch.linalg.svd(delta, full_matrices=False)
         extent = (values[..., None] * directions.abs()).sum(1)
         return torch.cat([_shape_ratios(values), extent, directions[:, 0]], 1)
+
+
+@register_structure("lle")
+class LinearReconstruction(Structure):
+    """LLE's weights, which sum to 1 and best rebuild the centre from its other neighbours, times K.
+
+    A ridge in proportion to the Gram matrix's trace keeps flat and padded neighbourhoods finite.
+    That matrix has rank 3, so a 3 x 3 system solves it.
+    """
+
+    RIDGE = 1e-3
+
+    def __init__(self, neighbours: int = 32) -> None:
+        super().__init__()
+        self.channels = neighbours
+
+    def forward(self, delta: Tensor) -> Tensor:
+        d = delta.double()
+        scatter = d.mT @ d
+        ridge = self.RIDGE * scatter.diagonal(dim1=1, dim2=2).sum(1)[:, None, None] + 1e-60
+        system = scatter + ridge * torch.eye(3, dtype=d.dtype, device=d.device)
+        weights = 1 - d @ torch.linalg.solve_ex(system, d.sum(1)[..., None]).result
+        weights = weights[..., 0] * (d != 0).any(2)
+        return (weights * (self.channels / weights.sum(1, keepdim=True).clamp(min=1e-12))).to(
+            delta.dtype
+        )

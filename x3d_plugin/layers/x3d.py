@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import torch
 from torch import Tensor, nn
 
 from ..ops import Neighbourhood, edge_pool
 from ..options import choose, parse, require
-from .dense import Dense
+from .context import Arrangement, ContextPool
 from .kernel import StructureEmbedding, StructureKernel
 from .position import PositionEncoding
 from .structures import STRUCTURES
@@ -24,10 +23,14 @@ class X3DOptions:
     denoise: bool = True
     kernel_norm: Literal["batch", "rms"] = "batch"
     ncp: Literal["mean", "max", False] = "mean"
+    arrangement: Arrangement = "parallel"
 
     def __post_init__(self) -> None:
         choose("structure", self.structure, STRUCTURES)
         require(self.hidden > 0, "hidden", self.hidden, "a positive number")
+
+    def context_pool(self, channels: int) -> ContextPool | None:
+        return ContextPool(channels, self.ncp, self.arrangement) if self.ncp else None
 
     def structure_kernel(
         self, channels: int, neighbours: int
@@ -36,21 +39,6 @@ class X3DOptions:
             self.structure, self.hidden, self.denoise, self.absolute, neighbours
         )
         return embedding, StructureKernel(channels, self.hidden, self.kernel_norm)
-
-
-class ContextPool(nn.Module):
-    """`edge_pool` by max, joined through an MLP with the context that reaches each centre (NCP)."""
-
-    def __init__(self, channels: int, reduce: Literal["mean", "max"] = "mean") -> None:
-        super().__init__()
-        self.reduce = reduce
-        self.join = Dense(2 * channels, channels, bias=True)
-        self.mix = Dense(channels, channels, bias=True)
-
-    def forward(self, feat: Tensor, hood: Neighbourhood, **maps: Any) -> Tensor:
-        local = edge_pool(feat, hood, **maps)
-        context = edge_pool(feat, hood, reduce=self.reduce, context=True, **maps)
-        return self.mix(self.join(torch.cat([local, context], 1)))
 
 
 class X3DBlock(nn.Module):
@@ -67,7 +55,7 @@ class X3DBlock(nn.Module):
         self.options = o = parse(X3DOptions, options)
         self.gate = PositionEncoding(channels) if gate else None
         self.embedding, self.kernel = o.structure_kernel(channels, neighbours)
-        self.fusion = ContextPool(channels, o.ncp) if o.ncp else None
+        self.fusion = o.context_pool(channels)
 
     def forward(self, feat: Tensor, hood: Neighbourhood, value: Tensor | None = None) -> Tensor:
         """`value` is the optional map of `edge_pool`, for families that add offsets to features."""

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from torch import Tensor, nn
 
-from ..layers import Dense, Linear
+from ..layers import Dense, ImplicitBlock, Linear
 from ..ops import Neighbourhood
 from ..options import require
 from .backbone import Backbone, StridedOptions
@@ -26,6 +26,7 @@ class BallOptions(StridedOptions):
     down_layers: int = 1
     down_residual: bool = False
     global_features: tuple[Literal["max", "mean"], ...] = ()
+    implicit: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -110,7 +111,10 @@ class BallNet(Backbone):
         x3d = o.x3d_by_stage(range(1, len(widths)))
         self.stem, self.stages = Linear(o.in_channels, o.width), nn.ModuleList()
         for level, (count, width) in enumerate(zip(o.blocks, widths[1:]), start=1):
-            down = self.make_down([width // 2] * o.down_layers + [width], x3d.get(level))
+            if o.implicit is None or level in x3d:
+                down = self.make_down([width // 2] * o.down_layers + [width], x3d.get(level))
+            else:
+                down = ImplicitBlock(width // 2, width, **o.implicit)
             skip = Linear(width // 2, width) if o.down_residual else None
             blocks = [
                 ResidualBlock(self.make_aggregate(width), width, o.expansion)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..layers import ContextPool, Dense, EdgeValue, Linear, PositionEncoding, X3DOptions, apply_map
+from ..layers import Dense, EdgeValue, Linear, PositionEncoding, X3DOptions, apply_map
 from ..layers.dense import normalise
 from ..ops import Cloud, Neighbourhood, edge_pool, group, interpolate
 from ..options import require
@@ -102,7 +102,7 @@ class Stage(nn.Module):
         super().__init__()
         self.down = EdgeValue(channels // 2, channels)
         self.blocks = nn.ModuleList(Block(channels) for _ in range(blocks))
-        self.fusion = ContextPool(channels, x3d.ncp) if x3d and x3d.ncp else None
+        self.fusion = x3d.context_pool(channels) if x3d else None
         self.embedding, self.kernel = x3d.structure_kernel(channels, k) if x3d else (None, None)
 
     def forward(self, feat: Tensor, down: Neighbourhood, hood: Neighbourhood) -> Tensor:

@@ -29,13 +29,21 @@ class _Dialect:
         cells = next(csv.reader([line], delimiter=self.separator, skipinitialspace=True), [])
         return [cell.strip() for cell in cells]
 
+    def with_points(self, line: str) -> str:
+        """The line with points for its decimal marks. Between commas, such numbers are quoted."""
+        if self.decimal == ".":
+            return line
+        if self.separator == ",":
+            return ",".join(cell.replace(",", ".") for cell in self.cells(line))
+        return line.replace(",", ".")
+
     def numeric(self, line: str) -> list[int]:
         """The columns of this line that hold a number."""
         cells = (cell.replace(self.decimal, ".") for cell in self.cells(line))
         return [column for column, cell in enumerate(cells) if _NUMBER.fullmatch(cell)]
 
 
-_DIALECTS = [_Dialect(s, d) for s in (";", "|", "\t", ",", None) for d in ".," if s != d]
+_DIALECTS = [_Dialect(s, d) for s in (";", "|", "\t", ",", None) for d in ".,"]
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
@@ -73,6 +81,30 @@ def _header(above: list[str], dialect: _Dialect) -> list[str] | None:
     return None
 
 
+def _check_clear(
+    head: list[str], first: int, dialect: _Dialect, columns: list[int], names: list[str] | None
+) -> None:
+    """Refuse what could be read in two ways."""
+    width = len(dialect.cells(head[first]))
+    whole = dialect == _Dialect(",", ".") and not any("." in line for line in head[first:])
+    if whole and width >= 6 and len(names or ()) != width:
+        raise ValueError(
+            "its commas could be separators or decimal marks: save it with decimal points or "
+            "semicolons, or add a header line that names every column"
+        )
+    if names is not None:
+        if len(names) <= columns[-1]:
+            raise ValueError(f"its header names {len(names)} columns, but its rows have {width}")
+        return
+    if columns[:3] != [0, 1, 2]:
+        raise ValueError(
+            f"its rows, such as {head[first].strip()[:60]!r}, do not begin with three numbers: add a header line that names x, y and z"
+        )
+    above = head[first - 1] if first else ""
+    if dialect.separator and len(dialect.cells(above)) == width and not dialect.numeric(above):
+        raise ValueError(f"its header is {above.strip()!r}; name the coordinates x, y and z")
+
+
 def _count_in(line: str) -> int | None:
     text = line.strip(_BLANK)
     return int(text) if text.isascii() and text.isdigit() else None
@@ -82,24 +114,7 @@ def read_text(path: Path) -> Scan:
     head = [line for _, line in itertools.islice(_lines(path), 2 * _LOOKAHEAD)]
     dialect, first, columns = _sniff(head)
     names, width = _header(head[:first], dialect), len(dialect.cells(head[first]))
-    if dialect.separator == "," and not any("." in line for line in head[first:]):
-        if width >= 6 and (names is None or len(names) != width):
-            raise ValueError(
-                "its commas could be separators or decimal marks: save it with decimal points or "
-                "semicolons, or add a header line that names every column"
-            )
-    if names is not None and len(names) <= columns[-1]:
-        raise ValueError(f"its header names {len(names)} columns, but its rows have {width}")
-    if (
-        names is None
-        and first
-        and len(dialect.cells(head[first - 1])) == width
-        and not dialect.numeric(head[first - 1])
-        and dialect.separator
-    ):
-        raise ValueError(
-            f"its header is {head[first - 1].strip()!r}; name the coordinates x, y and z"
-        )
+    _check_clear(head, first, dialect, columns, names)
     claims = [count for line in head[:first] if (count := _count_in(line)) is not None][-1:]
     current = (0, "")
 
@@ -110,7 +125,7 @@ def read_text(path: Path) -> Scan:
             if claims and (count := _count_in(line)) is not None:  # PTS counts each of its scans
                 claims.append(count)
             elif not line.startswith(("#", "//")):
-                yield line.replace(",", ".") if dialect.decimal == "," else line
+                yield dialect.with_points(line)
 
     try:
         kept = None if len(columns) == width else columns  # with None, a longer row is noticed too
