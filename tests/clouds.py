@@ -53,9 +53,7 @@ def cloud(sizes, shape="cube", **options):
 
 def split(cloud):
     """Each cloud's first row and its points, in NumPy."""
-    return zip(
-        cloud.starts.tolist(), (part.cpu().numpy() for part in cloud.coord.split(cloud.sizes))
-    )
+    return zip(cloud.starts.tolist(), (part.cpu().numpy() for part in cloud.coord.split(cloud.sizes)))
 
 
 def squared(points, point):

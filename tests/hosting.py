@@ -12,12 +12,7 @@ from x3d_plugin.analysis.rooms import furnished_room
 
 X3D = [sys.executable, "-m", "x3d_plugin"]
 SMALL = dict(
-    type="X3D-PointMetaBase",
-    in_channels=6,
-    num_classes=13,
-    blocks=(2, 1),
-    strides=(4, 4),
-    radius=0.5,
+    type="X3D-PointMetaBase", in_channels=6, num_classes=13, blocks=(2, 1), strides=(4, 4), radius=0.5
 )
 
 
@@ -31,8 +26,7 @@ def write_s3dis(root, points=700, rooms=2):
     for area in range(1, 7):
         for number in range(rooms):
             write_arrays(
-                root / f"Area_{area}" / f"office_{number}",
-                furnished_room(2 * area + number, points),
+                root / f"Area_{area}" / f"office_{number}", furnished_room(2 * area + number, points)
             )
 
 
@@ -56,9 +50,14 @@ def working_copy(toolbox, folder):
 def run(command, cwd, fails=False, **environment):
     """Everything that the command printed."""
     result = subprocess.run(
-        list(map(str, command)), cwd=cwd, env=os.environ | environment, text=True, timeout=400,
-        stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
-    )  # fmt: skip
+        list(map(str, command)),
+        cwd=cwd,
+        env=os.environ | environment,
+        text=True,
+        timeout=400,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+    )
     assert (result.returncode != 0) == fails, result.stdout[-3000:]
     return result.stdout
 

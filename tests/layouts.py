@@ -27,9 +27,7 @@ def scannet(root):
 def custom(root):
     for number, split in enumerate(["train", "train", "val"]):
         room = furnished_room(number, 400)
-        hosting.write_arrays(
-            root / split / f"scan{number}", room | dict(segment=room["segment"] % 3)
-        )
+        hosting.write_arrays(root / split / f"scan{number}", room | dict(segment=room["segment"] % 3))
 
 
 def semantic_kitti(root):
@@ -41,9 +39,7 @@ def semantic_kitti(root):
             np.hstack([room["coord"], room["color"][:, :1] / 255], dtype="f4").tofile(
                 folder / "velodyne/000000.bin"
             )
-            np.uint32([0, 40, 50, 10, 30, 70, 80])[room["segment"]].tofile(
-                folder / "labels/000000.label"
-            )
+            np.uint32([0, 40, 50, 10, 30, 70, 80])[room["segment"]].tofile(folder / "labels/000000.label")
 
 
 def modelnet40_normal_resampled(root, names):
@@ -71,9 +67,7 @@ def shapenetpart(root):
         np.savetxt(root / f"00{number}" / "a.txt", rows, fmt="%.4f")
     for split, chosen in dict(train=[1], val=[2], test=[1, 2]).items():
         listed = [f"shape_data/00{number}/a" for number in chosen]
-        (root / "train_test_split" / f"shuffled_{split}_file_list.json").write_text(
-            json.dumps(listed)
-        )
+        (root / "train_test_split" / f"shuffled_{split}_file_list.json").write_text(json.dumps(listed))
 
 
 def write_all(data, modelnet_names):

@@ -37,15 +37,8 @@ def install():
         "timm": {},
         "timm.layers": dict(DropPath=DropPath, trunc_normal_=torch.nn.init.trunc_normal_),
     }
-    absent = {
-        name for name in contents if "." not in name and importlib.util.find_spec(name) is None
-    }
+    absent = {name for name in contents if "." not in name and importlib.util.find_spec(name) is None}
     for name, members in contents.items():
         if name.partition(".")[0] in absent:
             rest = functools.partial(getattr, _missing(name, "only a stand-in is installed"))
-            stand_in(
-                name,
-                __spec__=importlib.util.spec_from_loader(name, None),
-                __getattr__=rest,
-                **members,
-            )
+            stand_in(name, __spec__=importlib.util.spec_from_loader(name, None), __getattr__=rest, **members)

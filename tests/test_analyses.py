@@ -17,19 +17,15 @@ def test_geodesics_on_a_cylinder():
     coord = torch.tensor(np.stack([np.cos(angle), np.sin(angle), height], 1))
     targets = np.arange(1, 400)
     found = pairs.geodesics(pairs.surface_graph(coord), np.array([0]), targets[None])[0].numpy()
-    exact = np.hypot(
-        np.angle(np.exp(1j * (angle[targets] - angle[0]))), height[targets] - height[0]
-    )
+    exact = np.hypot(np.angle(np.exp(1j * (angle[targets] - angle[0]))), height[targets] - height[0])
     ratio = (found / exact)[exact > 1]
-    assert 0.999 < ratio.min() and ratio.max() < 1.15
+    assert ratio.min() > 0.999 and ratio.max() < 1.15
 
 
 def known_pairs(embed, count=600):
     centre, offset = torch.randn(count, 3), torch.rand(count, 16, 3) * 2 - 1
     normal = torch.nn.functional.normalize(centre[:, None] + offset, dim=2)
-    return pairs.Pairs(
-        embed(centre), embed(centre[:, None] + offset), offset, offset.norm(dim=2), normal
-    )
+    return pairs.Pairs(embed(centre), embed(centre[:, None] + offset), offset, offset.norm(dim=2), normal)
 
 
 def test_an_isometry_has_no_gap_and_full_similarity():
@@ -90,18 +86,14 @@ def test_rotation_and_iou():
     turned = distortions.rotated(sample, 90, 2)
     np.testing.assert_allclose(turned["coord"], [[0, 1, 5], [0, -1, 5]], atol=1e-12)
     np.testing.assert_allclose(turned["normal"], [[0, 1, 0], [-1, 0, 0]], atol=1e-12)
-    np.testing.assert_equal(
-        class_iou(np.array([0, 0, 1, -1]), np.array([0, 1, 1, 2]), 3), [0.5, 0.5, np.nan]
-    )
+    np.testing.assert_equal(class_iou(np.array([0, 0, 1, -1]), np.array([0, 1, 1, 2]), 3), [0.5, 0.5, np.nan])
 
 
 @pytest.mark.parametrize("kind", ["probe", "gap", "geodesic", "robustness"])
 def test_each_command_writes_json_and_a_plot(demo, tmp_path, kind):
     main(["analyze", kind, str(demo), "-o", str(tmp_path), "--clouds", "2", "--steps", "20"])
     charts = json.loads((tmp_path / f"{kind}.json").read_text())
-    values = [
-        y for series in charts.values() for points in series.values() for y in points.values()
-    ]
+    values = [y for series in charts.values() for points in series.values() for y in points.values()]
     assert len(values) >= 3 and np.isfinite(values).all()
     assert (tmp_path / f"{kind}.png").read_bytes().startswith(b"\x89PNG")
     if kind == "robustness":

@@ -37,9 +37,7 @@ def test_copied_configs_stand_alone_and_edits_are_kept(tmp_path):
 
 def test_a_missing_toolbox_is_explained(tmp_path):
     assert "POINTCEPT_ROOT" in refusal("train", "--config-file", "x")
-    assert "not a Pointcept checkout" in refusal(
-        "train", "--config-file", "x", "--pointcept", tmp_path
-    )
+    assert "not a Pointcept checkout" in refusal("train", "--config-file", "x", "--pointcept", tmp_path)
 
 
 def test_doctor_passes_and_notices_a_wrong_kernel(capsys, monkeypatch):

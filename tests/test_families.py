@@ -20,9 +20,7 @@ SMALL = {
     "pointnext": dict(BALLS, type="X3D-PointNeXt", variant="L"),
     "pointnext-s": dict(BALLS, type="X3D-PointNeXt", variant="S"),
     "transformer": dict(type="X3D-PointTransformer", blocks=(1, 1, 1), strides=(3, 2), width=16),
-    "dela": dict(
-        type="X3D-DeLA", variant="s3dis", blocks=(1, 2), channels=(16, 32), width=16, grid_size=0.2
-    ),
+    "dela": dict(type="X3D-DeLA", variant="s3dis", blocks=(1, 2), channels=(16, 32), width=16, grid_size=0.2),
 }
 TASKS = ["semseg", "cls", "partseg"]
 
@@ -106,9 +104,7 @@ def test_grid_sampling_keeps_one_point_of_each_cell(shape):
     levels = model.prepare(batch([700, 1, 300], shape))[0].levels
     for level, cloud in enumerate(levels[1:], start=1):
         for (_, points), (_, kept) in zip(split(levels[0]), split(cloud)):
-            every, chosen = (
-                np.floor((p - points[0]) / (0.0625 * 2**level)).tolist() for p in (points, kept)
-            )
+            every, chosen = (np.floor((p - points[0]) / (0.0625 * 2**level)).tolist() for p in (points, kept))
             assert sorted(map(tuple, chosen)) == sorted(set(map(tuple, every)))
 
 

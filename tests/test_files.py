@@ -39,8 +39,6 @@ def test_a_truncated_checkpoint_is_refused(tmp_path, keep):
 
 
 def test_text_in_a_written_config_stays_text(tmp_path):
-    config = dict(
-        names=["it's", '"); raise SystemExit #', "é\n"], data=dict(root="C:\\new folder " * 9)
-    )
+    config = dict(names=["it's", '"); raise SystemExit #', "é\n"], data=dict(root="C:\\new folder " * 9))
     configs.write_config(tmp_path / "a.py", config)
     assert configs.read_config(tmp_path / "a.py") == config

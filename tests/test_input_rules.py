@@ -33,9 +33,7 @@ def assert_trains(model, logits):
 @pytest.mark.parametrize("x3d", SETTINGS)
 @pytest.mark.parametrize("sizes", [[1], [2], [255], [1, 255, 2, 600]])
 def test_tiny_and_mixed_clouds(x3d, sizes):
-    model = build_model(
-        dict(type="X3D-PointMetaBase", in_channels=4, num_classes=5, radius=0.3, x3d=x3d)
-    )
+    model = build_model(dict(type="X3D-PointMetaBase", in_channels=4, num_classes=5, radius=0.3, x3d=x3d))
     logits = model(batch(sizes))
     assert logits.shape == (sum(sizes), 5)
     assert_trains(model, logits)
@@ -47,9 +45,7 @@ def test_tiny_and_mixed_clouds(x3d, sizes):
 def test_degenerate_geometry_and_half_precision(x3d, shape, autocast):
     model = tiny(x3d=x3d)
     data = batch([200, 90], shape)
-    if (
-        autocast == torch.float16
-    ):  # with no spread in a whole batch, true gradients exceed its range
+    if autocast == torch.float16:  # with no spread in a whole batch, true gradients exceed its range
         data["coord"][200:] = torch.rand(90, 3)
     with torch.autocast("cpu", autocast, enabled=autocast is not None):
         logits = model(data)
@@ -69,9 +65,7 @@ def test_alone_or_in_a_batch_and_twice(x3d):
     model, both = tiny(x3d=x3d, global_features=["max", "mean"]).eval(), batch([300, 500])
     together = model(both)
     assert torch.equal(together, model(both))
-    torch.testing.assert_close(
-        together[300:], model(batch([500], seed=1) | dict(feat=both["feat"][300:]))
-    )
+    torch.testing.assert_close(together[300:], model(batch([500], seed=1) | dict(feat=both["feat"][300:])))
 
 
 def test_the_default_model_ignores_where_the_cloud_sits():

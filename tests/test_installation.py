@@ -21,9 +21,7 @@ def install(folder, kind):
     shutil.copytree(
         ROOT,
         source,
-        ignore=shutil.ignore_patterns(
-            ".*", "__pycache__", "*.egg-info", "build", "exp", "x3d-demo"
-        ),
+        ignore=shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "exp", "x3d-demo"),
     )
     run([sys.executable, "-m", "venv", "--without-pip", folder / "env"], folder)
     (site,) = (folder / "env" / "lib").glob("*/site-packages")
@@ -48,26 +46,23 @@ def install(folder, kind):
 @pytest.fixture(scope="module")
 def installed(tmp_path_factory):
     made = {}
-    return lambda kind: (
-        made.get(kind) or made.setdefault(kind, install(tmp_path_factory.mktemp(kind), kind))
-    )
+    return lambda kind: made.get(kind) or made.setdefault(kind, install(tmp_path_factory.mktemp(kind), kind))
 
 
 @pytest.mark.parametrize(("kind", "backend"), [("wheel", ""), ("git", "reference")])
 def test_the_demo_runs_and_the_configs_are_found(installed, tmp_path, kind, backend):
     x3d = installed(kind).with_name("x3d")
     assert run([x3d, "configs"], tmp_path).split() == list(configs.shipped())
-    assert "IoU on 8 unseen rooms" in run(
-        [x3d, "demo", "--steps", 2], tmp_path, X3D_BACKEND=backend
-    )
+    output = run([x3d, "demo", "--steps", 2], tmp_path, X3D_BACKEND=backend)
+    assert "IoU on 8 unseen rooms" in output and output.count("compiling CPU kernels") == (not backend)
     for name in ("config.py", "model/model_last.pth", "prediction.png"):
         assert (tmp_path / "x3d-demo" / name).stat().st_size > 1000
 
 
-@pytest.mark.parametrize(("kind", "ranks"), [("wheel", 2), ("editable", 1)])
-def test_the_bare_name_resolves_under_the_toolboxs_own_scripts(
-    installed, any_toolbox, tmp_path, kind, ranks
-):
+@pytest.mark.parametrize(
+    ("kind", "ranks"), [("wheel", 1), ("editable", 1), pytest.param("wheel", 2, marks=pytest.mark.slow)]
+)
+def test_the_bare_name_resolves_under_the_toolboxs_own_scripts(installed, any_toolbox, tmp_path, kind, ranks):
     root, python = hosting.working_copy(any_toolbox, tmp_path), installed(kind)
     hosting.write_s3dis(root / "data" / "s3dis", 200)
     hosting.write_swapped_config(root / "configs" / "s3dis" / "swapped.py", root)
@@ -83,8 +78,7 @@ def test_the_bare_name_resolves_under_the_toolboxs_own_scripts(
 def test_the_start_up_file_imports_nothing_and_survives_a_deleted_package(tmp_path):
     line = (ROOT / "x3d_plugin.pth").read_text().splitlines()[-1]
     (tmp_path / "pointcept.py").write_text("print('imported')")
-    program = f"import sys; known = set(sys.modules)\n{line}\nassert set(sys.modules) == known; import pointcept"
-    assert (
-        subprocess.check_output([sys.executable, "-S", "-c", program], cwd=tmp_path)
-        == b"imported\n"
+    program = (
+        f"import sys; known = set(sys.modules)\n{line}\nassert set(sys.modules) == known; import pointcept"
     )
+    assert subprocess.check_output([sys.executable, "-S", "-c", program], cwd=tmp_path) == b"imported\n"

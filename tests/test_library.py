@@ -24,9 +24,7 @@ class Samples(TorchDispatchMode):
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
         if function.namespace == "x3d":
             pattern = tuple(arg if isinstance(arg, bool) else arg is None for arg in args)
-            self.calls[function, pattern] = tree_map_only(
-                torch.Tensor, lambda t: t.detach().clone(), args
-            )
+            self.calls[function, pattern] = tree_map_only(torch.Tensor, lambda t: t.detach().clone(), args)
         return function(*args, **kwargs or {})
 
 
@@ -38,13 +36,7 @@ def test_opcheck(kernels):
     with Samples() as samples:
         model(batch([20, 9], device=kernels)).sum().backward()
     names = {function.overloadpacket.__name__ for function, _ in samples.calls}
-    assert {
-        "farthest_points",
-        "ball_query",
-        "knn",
-        "edge_pool_backward",
-        "weighted_scatter",
-    } <= names
+    assert {"farthest_points", "ball_query", "knn", "edge_pool_backward", "weighted_scatter"} <= names
     for (function, _), args in samples.calls.items():
         for arg in args[: DIFFERENTIABLE.get(function.overloadpacket.__name__, 0)]:
             if arg is not None:
@@ -58,9 +50,7 @@ def test_torch_compile_gives_the_same_step():
     results = []
     for module in (torch.compile(model, backend="aot_eager"), eager):
         logits = module(data)
-        results.append(
-            [logits, *torch.autograd.grad(logits.square().mean(), list(module.parameters()))]
-        )
+        results.append([logits, *torch.autograd.grad(logits.square().mean(), list(module.parameters()))])
     torch.testing.assert_close(*results, rtol=1e-4, atol=1e-5)
 
 
@@ -72,11 +62,7 @@ def test_the_profiler_names_them():
 
 @pytest.mark.parametrize(
     ("name", "device", "dtype"),
-    [
-        ("cuda", "cpu", torch.float32),
-        ("numba", "cuda", torch.float32),
-        ("triton", "cuda", torch.float64),
-    ],
+    [("cuda", "cpu", torch.float32), ("numba", "cuda", torch.float32), ("triton", "cuda", torch.float64)],
 )
 def test_a_forced_backend_that_cannot_serve_is_refused(name, device, dtype):
     with backend.using(name), pytest.raises(ValueError, match="X3D_BACKEND"):

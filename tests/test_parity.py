@@ -60,18 +60,14 @@ def test_variants_are_the_published_models(name, options):
     config = recorded(name)[0]
     theirs = from_openpoints(config)
     sizes = dict(in_channels=theirs.options.in_channels, num_classes=theirs.options.num_classes)
-    ours = build_model(
-        dict(type=theirs.name, x3d=False, ball_order="index", dropout=0, **sizes, **options)
-    )
+    ours = build_model(dict(type=theirs.name, x3d=False, ball_order="index", dropout=0, **sizes, **options))
     assert ours.options == theirs.options
 
 
 def test_weights_of_another_size_are_refused_naming_both_sides():
     config, _, _ = recorded("s3dis/pointmetabase-l-x-3d")
     state = parity.seeded_weights(recorded("s3dis/pointnext-s")[1])
-    with pytest.raises(
-        ValueError, match=r"OpenPoints state_dict \(\d+ tensors.*X3D-PointMetaBase-L"
-    ):
+    with pytest.raises(ValueError, match=r"OpenPoints state_dict \(\d+ tensors.*X3D-PointMetaBase-L"):
         from_openpoints(config, state)
 
 

@@ -35,9 +35,7 @@ def test_point_transformer(toolbox, variant, count):
     data = batch([4200, 900], channels=6, dtype=torch.float64)  # the second ends up padded
     torch.testing.assert_close(*(parity.train_once(m, data) for m in (ours, theirs)), **CLOSE)
     assert_same_gradients(dict(ours.named_parameters()), theirs, convert_ptv1_state)
-    torch.testing.assert_close(
-        dict(ours.state_dict()), convert_ptv1_state(theirs.state_dict()), **CLOSE
-    )
+    torch.testing.assert_close(dict(ours.state_dict()), convert_ptv1_state(theirs.state_dict()), **CLOSE)
     with torch.no_grad():
         torch.testing.assert_close(ours.eval()(data), theirs.eval()(data), **CLOSE)
 

@@ -13,27 +13,14 @@ from x3d_plugin.ops import linear
 
 def assert_same(got, expected, leaves, tolerance=2e-4):
     grad = torch.randn_like(got)
-    sides = [
-        (out.float(), *torch.autograd.grad(out, leaves, grad.to(out.dtype)))
-        for out in (got, expected)
-    ]
+    sides = [(out.float(), *torch.autograd.grad(out, leaves, grad.to(out.dtype))) for out in (got, expected)]
     for ours, theirs in zip(*sides):
-        torch.testing.assert_close(
-            ours, theirs, rtol=0, atol=tolerance * (1 + theirs.abs().max().item())
-        )
+        torch.testing.assert_close(ours, theirs, rtol=0, atol=tolerance * (1 + theirs.abs().max().item()))
 
 
 @pytest.mark.parametrize(
     "shape",
-    [
-        (1, 32, 32),
-        (5, 64, 96),
-        (7, 1056, 128),
-        (301, 96, 256),
-        (4001, 32, 64),
-        (9, 4, 13),
-        (700, 16, 112),
-    ],
+    [(1, 32, 32), (5, 64, 96), (7, 1056, 128), (301, 96, 256), (4001, 32, 64), (9, 4, 13), (700, 16, 112)],
 )
 @pytest.mark.parametrize("extras", [False, True])
 def test_linear(shape, extras):
@@ -55,9 +42,7 @@ def test_linear_of_the_wrong_width_raises():
 
 
 @pytest.mark.parametrize("shape", [(4, 16), (333, 48), (5000, 32), (40, 13)])
-@pytest.mark.parametrize(
-    ("relu", "skip"), [(False, False), (True, False), (True, True), (False, True)]
-)
+@pytest.mark.parametrize(("relu", "skip"), [(False, False), (True, False), (True, True), (False, True)])
 @pytest.mark.parametrize("momentum", [0.1, None])
 def test_batch_norm(shape, relu, skip, momentum):
     norm = nn.BatchNorm1d(shape[1], momentum=momentum)

@@ -100,9 +100,7 @@ def test_half_precision(kernels, dtype, reduce, context):
     hood = neighbourhood(kernels)
     feat, maps = operands("x3d", hood, 16)
     step = 2 * torch.finfo(dtype).eps
-    check(
-        feat.detach().to(dtype).requires_grad_(), maps, hood, reduce, context, rtol=step, atol=step
-    )
+    check(feat.detach().to(dtype).requires_grad_(), maps, hood, reduce, context, rtol=step, atol=step)
 
 
 def test_the_twin_works_in_chunks(monkeypatch):

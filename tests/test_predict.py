@@ -28,9 +28,7 @@ def predictor(demo):
 def test_labels_are_right_in_order_and_repeatable(predictor):
     state, labels = np.random.get_state()[1].copy(), predictor(TABLE)
     assert (labels == ROOM["segment"]).mean() > 0.75
-    assert np.array_equal(labels, predictor(TABLE)) and np.array_equal(
-        np.random.get_state()[1], state
-    )
+    assert np.array_equal(labels, predictor(TABLE)) and np.array_equal(np.random.get_state()[1], state)
 
 
 @pytest.mark.parametrize("shift", [(5e5, 4e6, 300), (-612_345.678, 9_876_543.21, -0.1)])
@@ -65,16 +63,7 @@ def test_tiled_labels_are_about_as_good_as_whole_ones(predictor):
 
 def test_the_command_writes_a_folder_and_pictures(demo, predictor, tmp_path):
     np.savetxt(tmp_path / "a $x^$.txt", TABLE), np.save(tmp_path / "b.npy", TABLE)
-    main(
-        [
-            "predict",
-            str(demo),
-            *map(str, tmp_path.iterdir()),
-            "-o",
-            str(tmp_path / "out"),
-            "--picture",
-        ]
-    )
+    main(["predict", str(demo), *map(str, tmp_path.iterdir()), "-o", str(tmp_path / "out"), "--picture"])
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == [
         "a $x^$.ply",
         "a $x^$.png",
@@ -91,9 +80,7 @@ def test_refusals_are_one_line_and_write_nothing(demo, tmp_path):
     other = shutil.copytree(demo, tmp_path / "other", ignore=shutil.ignore_patterns("data"))
     write_checkpoint(
         other / "model" / "model_best.pth",
-        build_model(
-            dict(type="X3D-PointNeXt", variant="S", in_channels=4, num_classes=7)
-        ).state_dict(),
+        build_model(dict(type="X3D-PointNeXt", variant="S", in_channels=4, num_classes=7)).state_dict(),
     )
     torch.save(dict(state_dict=print), other / "model" / "stranger.pth")
     before, scan, out = set(tmp_path.iterdir()), tmp_path / "a.npy", ["-o", tmp_path / "b.ply"]
@@ -129,13 +116,8 @@ def test_prepare_makes_a_dataset_and_a_config_that_suit_the_scans(tmp_path, scan
     config = configs.read_config(tmp_path / "out" / "config.py")
     assert config["data"]["names"] == ["ground", "low vegetation", "building"]
     assert config["data"]["codes"] == [2, 3, 6] and config["model"]["backbone"]["in_channels"] == 1
-    assert (
-        0.3 < config["model"]["backbone"]["radius"] < 0.6
-    )  # 3,000 points on about 110 square metres
-    assert (
-        tuple(len(list((tmp_path / "out" / split).iterdir())) for split in ("train", "val"))
-        == blocks
-    )
+    assert 0.3 < config["model"]["backbone"]["radius"] < 0.6  # 3,000 points on about 110 square metres
+    assert tuple(len(list((tmp_path / "out" / split).iterdir())) for split in ("train", "val")) == blocks
     coord, labels = (
         np.concatenate([np.load(p) for p in sorted(tmp_path.glob(f"out/*/*/{key}.npy"))])
         for key in ("coord", "segment")

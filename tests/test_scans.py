@@ -28,9 +28,7 @@ TEXTS = {
     "decimal_commas.csv": text(";", HEADER, ","),
     "decimal_commas.txt": text(" ", decimal=","),
     "quoted_commas.csv": text(",", HEADER, ",", quote='"'),
-    "excel.csv": "\ufeff"
-    + text(",", [name.upper() for name in HEADER], end=",\r\n")
-    + ",,,,,,\r\n",
+    "excel.csv": "\ufeff" + text(",", [name.upper() for name in HEADER], end=",\r\n") + ",,,,,,\r\n",
     "blank_lines.txt": "\n\n" + text(end="\n \n"),
     "titled.csv": "Scan 3 of 12, taken 2024 at site 7\n\n" + text(",", HEADER),
     "titled.txt": "Survey 1 2 3\n" + text(),
@@ -55,8 +53,8 @@ def test_text_as_people_save_it(tmp_path, name):
 
 
 def pcd(data, points=50):
-    header = f"VERSION 0.7\nFIELDS x y z rgb\nSIZE 8 8 8 4\nTYPE F F F F\nCOUNT 1 1 1 1\nWIDTH {points}\nHEIGHT 1\n"
-    return f"{header}VIEWPOINT 0 0 0 1 0 0 0\nPOINTS {points}\nDATA binary\n".encode() + data
+    header = f"VERSION 0.7\nFIELDS x y z rgb\nSIZE 8 8 8 4\nTYPE F F F F\nCOUNT 1 1 1 1\nWIDTH {points}\n"
+    return f"{header}HEIGHT 1\nVIEWPOINT 0 0 0 1 0 0 0\nPOINTS {points}\nDATA binary\n".encode() + data
 
 
 @pytest.fixture
@@ -66,9 +64,7 @@ def files(tmp_path):
         [*COORD.T, *COLOR.T.astype("u1"), np.arange(50, dtype="f4")], names=[*HEADER, "age"]
     )
     faces = np.array([([0, 1, 2],)], [("vertex_indices", "i4", 3)])
-    elements = [
-        plyfile.PlyElement.describe(*pair) for pair in ((records, "vertex"), (faces, "face"))
-    ]
+    elements = [plyfile.PlyElement.describe(*pair) for pair in ((records, "vertex"), (faces, "face"))]
     plyfile.PlyData(elements, byte_order=">").write(tmp_path / "a.ply")
     plyfile.PlyData(elements, text=True).write(tmp_path / "text.PLY")
     las = laspy.create(point_format=3, file_version="1.2")
@@ -81,9 +77,7 @@ def files(tmp_path):
     las.red, las.green, las.blue = COLOR.T * 257
     las.write(tmp_path / "a.las"), las.write(tmp_path / "a.laz")
     words = COLOR @ [1 << 16, 1 << 8, 1]
-    (tmp_path / "a.pcd").write_bytes(
-        pcd(b"".join(struct.pack("<dddI", *p, w) for p, w in zip(COORD, words)))
-    )
+    (tmp_path / "a.pcd").write_bytes(pcd(b"".join(struct.pack("<dddI", *p, w) for p, w in zip(COORD, words))))
     np.save(tmp_path / "a.npy", np.hstack([COORD, COLOR]))
     np.hstack([COORD, COLOR[:, :1] / 255]).astype("<f4").tofile(tmp_path / "a.bin")
     return tmp_path
@@ -158,6 +152,9 @@ def test_a_header_that_claims_too_much_is_refused(files, name, claim):
         (text()[:-9], "line 50 is"),
         (text() + "1 2 3 4 5 6 7\n", "line 51 is"),
         (text(",", ["east", "north", "up", "r", "g", "b"]), "name the coordinates x, y and z"),
+        ("n/a" + text(",")[5:], "line 1 is|do not begin"),
+        (text(",", HEADER).replace("2.465", ""), "line 2 is"),
+        (text(",", HEADER).replace("2.465", "#N/A"), "line 2 is"),
         ("no points here\n", "three numbers"),
         ("nan nan nan\n", "no point with finite"),
     ],

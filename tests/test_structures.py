@@ -18,9 +18,7 @@ def test_pointhop_is_the_octant_centroids():
 
 
 def test_pca_matches_an_eigendecomposition():
-    delta = torch.randn(200, 12, 3, dtype=torch.float64) * torch.rand(200, 1, 3) + torch.randn(
-        200, 1, 3
-    )
+    delta = torch.randn(200, 12, 3, dtype=torch.float64) * torch.rand(200, 1, 3) + torch.randn(200, 1, 3)
     for row, found in zip(delta.numpy(), PCA()(delta).numpy()):
         (low, middle, high), vectors = np.linalg.eigh(np.cov(row.T, bias=True))
         normal, _, axis = (v * np.sign(v[np.abs(v).argmax()]) for v in vectors.T)

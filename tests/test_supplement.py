@@ -83,9 +83,7 @@ def test_kernels_equal_a_loop_over_their_formula(name):
 
     def kpconv(v, f):
         matrices = kernel.matrices.linear.weight.view(7, 15, 5).unbind(1)
-        return sum(
-            max(0, 1 - (-v - p).norm() / 0.6) * f @ g.T for p, g in zip(kernel.points, matrices)
-        )
+        return sum(max(0, 1 - (-v - p).norm() / 0.6) * f @ g.T for p, g in zip(kernel.points, matrices))
 
     message = dict(
         implicit_mlp=lambda v, f: kernel.mlp(torch.cat([v, f], 1)),
@@ -129,15 +127,11 @@ def test_ncp_arrangements_equal_a_loop(arrangement, reduce):
         if arrangement == "local_first":
             return context(centres[i], local[:, None].expand_as(edges))
         if arrangement == "context_first":
-            return torch.stack(
-                [e + context(j) * (j in centres) for e, j in zip(edges[i], points)]
-            ).amax(0)
+            return torch.stack([e + context(j) * (j in centres) for e, j in zip(edges[i], points)]).amax(0)
         return torch.cat([local[i], torch.stack([context(j) for j in points]).amax(0)])
 
     expected = torch.stack([row(i, points) for i, points in enumerate(hood.index.tolist())])
-    torch.testing.assert_close(
-        ContextPool(3, reduce, arrangement).pool(feat, hood, **maps), expected
-    )
+    torch.testing.assert_close(ContextPool(3, reduce, arrangement).pool(feat, hood, **maps), expected)
 
 
 @pytest.mark.parametrize("family", SMALL)

@@ -16,9 +16,7 @@ def outcome(family, rows, offset, synced):
     model, data = build_model(TINY | dict(type=family)).double(), batch(SIZES, dtype=torch.float64)
     if synced:
         model = torch.nn.SyncBatchNorm.convert_sync_batchnorm(model)
-    logits = model(
-        dict(coord=data["coord"][rows], feat=data["feat"][rows], offset=torch.tensor(offset))
-    )
+    logits = model(dict(coord=data["coord"][rows], feat=data["feat"][rows], offset=torch.tensor(offset)))
     logits.sin().sum().backward()
     return logits.detach(), [p.grad for p in model.parameters()], list(model.buffers())
 

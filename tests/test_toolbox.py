@@ -11,8 +11,10 @@ import numpy as np
 import pytest
 import torch
 from hosting import SMALL, X3D, run, scores
+from optional import checkout
 
 from x3d_plugin import build_model
+from x3d_plugin.io import configs
 from x3d_plugin.io.checkpoint import read_checkpoint, write_checkpoint
 
 
@@ -27,17 +29,23 @@ def command(mode, toolbox, config, *options, ranks=1):
     return [*X3D, mode, *map(str, flags), "--options", "save_path=run", *options]
 
 
-@pytest.mark.parametrize("ranks", [1, 2])
-def test_train_kill_resume_and_test(any_toolbox, project, ranks):
+@pytest.mark.parametrize(
+    ("version", "ranks"),
+    [
+        ("v1.7.0", 2),
+        ("v1.6.1", 1),
+        *(pytest.param(*case, marks=pytest.mark.slow) for case in (("v1.7.0", 1), ("v1.6.1", 2))),
+    ],
+)
+def test_train_kill_resume_and_test(project, version, ranks):
+    any_toolbox = checkout(f"Pointcept-{version}")
     if 0 < torch.cuda.device_count() < ranks:
         pytest.skip("needs two GPUs, or none")
     hosting.write_swapped_config(project / "swapped.py", any_toolbox)
     last = project / "run" / "model" / "model_last.pth"
     start = command("train", any_toolbox, "swapped.py", "epoch=4", "eval_epoch=4", ranks=ranks)
     with open(project / "first.log", "w") as log:
-        trainer = subprocess.Popen(
-            start, cwd=project, stdout=log, stderr=log, start_new_session=True
-        )
+        trainer = subprocess.Popen(start, cwd=project, stdout=log, stderr=log, start_new_session=True)
         while trainer.poll() is None and not last.with_name("model_best.pth").exists():
             time.sleep(0.01)
         assert trainer.poll() is None, (project / "first.log").read_text()[-3000:]
@@ -55,9 +63,7 @@ def test_train_kill_resume_and_test(any_toolbox, project, ranks):
         np.save(prediction, np.load(prediction) * 0 + 12)
     best = "weight=run/model/model_best.pth"
     tested = run(command("test", any_toolbox, "run/config.py", best, ranks=ranks), project)
-    assert (
-        "loaded pred" not in tested and len(list((project / "run" / "result.1").glob("*.npy"))) == 2
-    )
+    assert "loaded pred" not in tested and len(list((project / "run" / "result.1").glob("*.npy"))) == 2
     found, expected = (list(map(float, scores(text)[-1].split("/"))) for text in (tested, log))
     assert found == pytest.approx(expected, abs=0.02) and found[2] > 0
 
@@ -66,28 +72,14 @@ def test_two_ranks_with_sync_batch_norm(toolbox, project):
     if torch.cuda.device_count() == 1:
         pytest.skip("needs two GPUs, or none")
     hosting.write_swapped_config(project / "swapped.py", toolbox)
-    assert (
-        len(scores(run(command("train", toolbox, "swapped.py", "sync_bn=True", ranks=2), project)))
-        == 2
-    )
+    assert len(scores(run(command("train", toolbox, "swapped.py", "sync_bn=True", ranks=2), project))) == 2
 
 
 def test_train_sh_runs_a_shipped_config_and_resumes(toolbox, tmp_path):
     root = hosting.working_copy(toolbox, tmp_path)
     hosting.write_s3dis(root / "data" / "s3dis")
     script = Path(__file__).parents[1] / "tools" / "train.sh"
-    start = [
-        "sh",
-        script,
-        "-p",
-        X3D[0],
-        "-d",
-        "s3dis",
-        "-c",
-        "semseg-x3d-pointmetabase-l",
-        "-n",
-        "a",
-    ]
+    start = ["sh", script, "-p", X3D[0], "-d", "s3dis", "-c", "semseg-x3d-pointmetabase-l", "-n", "a"]
     small = "epoch=1", "eval_epoch=1", "num_worker=1"
     assert len(scores(run([*start, *small], "/", POINTCEPT_ROOT=str(root)))) == 2
     assert "Resuming train at eval epoch: 1" in run([*start, "-r", "true"], root)
@@ -109,9 +101,7 @@ class Intruder:
 )
 def test_bad_weights_stop_the_launcher_before_it_writes(toolbox, tmp_path, mode, options, message):
     torch.save(dict(state_dict={}, epoch=Intruder()), tmp_path / "stranger.pth")
-    output = run(
-        command(mode, toolbox, "s3dis/semseg-x3d-pointmetabase-l", *options), tmp_path, fails=True
-    )
+    output = run(command(mode, toolbox, "s3dis/semseg-x3d-pointmetabase-l", *options), tmp_path, fails=True)
     assert message in output and len(output.splitlines()) == 1
     assert os.listdir(tmp_path) == ["stranger.pth"]
 
@@ -133,9 +123,7 @@ def test_a_checkpoint_with_fewer_blocks_is_not_partly_loaded(toolbox, project):
 
 def test_a_backbone_at_model_type_gets_the_right_form(toolbox, project):
     hosting.write_swapped_config(project / "swapped.py", toolbox)
-    (project / "bare.py").write_text(
-        f"_base_ = ['swapped.py']\nmodel = dict(_delete_=True, **{SMALL!r})"
-    )
+    (project / "bare.py").write_text(f"_base_ = ['swapped.py']\nmodel = dict(_delete_=True, **{SMALL!r})")
     output = run(command("train", toolbox, "bare.py"), project, fails=True)
     assert "not a whole model: write model=dict(type='DefaultSegmentor'" in output
 
@@ -146,7 +134,8 @@ import importlib.util, sys, pytest, torch
 from pointcept.models import build_model, builder, default
 assert builder.MODULES.build(dict(type="X3D-Block", channels=16)).fusion is not None
 backbone = dict({SMALL!r}, num_classes=0)
-model = build_model(dict(type="DefaultSegmentorV2", num_classes=7, backbone_out_channels=32, backbone=backbone))
+head = dict(num_classes=7, backbone_out_channels=32)
+model = build_model(dict(type="DefaultSegmentorV2", backbone=backbone, **head))
 out = model.eval()(dict(coord=torch.rand(50, 3), feat=torch.rand(50, 6), offset=torch.tensor([50])))
 assert out["seg_logits"].shape == (50, 7)
 if importlib.util.find_spec("torch_scatter") is None:
@@ -159,6 +148,18 @@ print("checked")
     assert "checked" in run(
         [X3D[0], "-c", program], tmp_path, PYTHONPATH=str(any_toolbox), X3D_HOST_SUPPORT="1"
     )
+
+
+def test_predict_borrows_the_toolboxs_transforms_without_its_zoo(any_toolbox, tmp_path):
+    config = configs.read_config(configs.shipped()["s3dis/semseg-x3d-pointnext-s"])
+    configs.write_config(tmp_path / "run" / "config.py", config)
+    write_checkpoint(
+        tmp_path / "run/model/model_best.pth", build_model(config["model"]["backbone"]).state_dict()
+    )
+    np.save(tmp_path / "a.npy", np.random.default_rng(0).random((900, 6)))
+    start = [X3D[0], "-X", "importtime", *X3D[1:], "predict", "run", "a.npy", "-o", "b.npy"]
+    assert "pointcept.models" not in run(start, tmp_path, POINTCEPT_ROOT=str(any_toolbox))
+    assert np.load(tmp_path / "b.npy").shape == (900,)
 
 
 def test_the_demo_through_the_toolbox(toolbox, tmp_path):

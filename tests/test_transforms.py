@@ -21,9 +21,7 @@ def test_noise_below_the_floor_changes_no_other_height():
 
 
 def test_colour_centre_and_collect():
-    sample = dict(
-        coord=np.float32([[0, 0, 1], [2, 4, 3]]), color=np.uint8([[0] * 3, [255] * 3]), category=3
-    )
+    sample = dict(coord=np.float32([[0, 0, 1], [2, 4, 3]]), color=np.uint8([[0] * 3, [255] * 3]), category=3)
     sample = transforms.X3DNormalizeColor([0.5] * 3, [0.25] * 3)(transforms.X3DCenter()(sample))
     out = transforms.X3DCollect(["category"], ["coord", "color"])(sample)
     assert {key: value.tolist() for key, value in out.items()} == dict(

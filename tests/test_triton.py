@@ -36,10 +36,7 @@ def step(model, data):
 
 @pytest.mark.parametrize("family", ["X3D-PointMetaBase", "X3D-PointNeXt"])
 def test_a_training_step_equals_the_twins(family):
-    model, data = (
-        build_model(TINY | dict(type=family)).to(DEVICE),
-        batch([90, 3, 60], device=DEVICE),
-    )
+    model, data = (build_model(TINY | dict(type=family)).to(DEVICE), batch([90, 3, 60], device=DEVICE))
     with backend.using("reference"):
         expected = step(copy.deepcopy(model), data)
     torch.testing.assert_close(step(model, data), expected, rtol=1e-3, atol=1e-3)
@@ -61,10 +58,7 @@ def test_autocast_keeps_geometry_and_statistics_in_float32(dtype):
 
 
 def test_deterministic_training_repeats_bit_for_bit():
-    model, data = (
-        build_model(TINY).to(DEVICE),
-        batch([20_000, 5000] if CUDA else [70], device=DEVICE),
-    )
+    model, data = (build_model(TINY).to(DEVICE), batch([20_000, 5000] if CUDA else [70], device=DEVICE))
     torch.use_deterministic_algorithms(True)
     try:
         runs = [step(copy.deepcopy(model), data) for _ in range(2)]
@@ -98,9 +92,7 @@ def test_one_read_back_and_no_loop_over_clouds(monkeypatch, ranked):
         with Recorder() as recorder:
             step(model, data)
         assert len(reads) == 1
-        assert not {"_local_scalar_dense", "nonzero", "masked_select", "_unique2"} & {
-            *recorder.names
-        }
+        assert not {"_local_scalar_dense", "nonzero", "masked_select", "_unique2"} & {*recorder.names}
         calls.append(len(recorder.names))
     assert calls[0] == calls[1]
 
@@ -112,9 +104,7 @@ def test_every_kernel_compiles_ahead_of_time(architecture):
     output = subprocess.check_output([sys.executable, script, str(architecture)], env=environment)
     cubins = [json.loads(line) for line in output.splitlines()]
     geometry = {(name, "*fp32") for name in ("_morton_keys", "_sample", "_bound_tiles", "_search")}
-    features = {
-        (n, t) for n in ("_forward", "_backward", "_transfer") for t in ("*fp32", "*fp16", "*bf16")
-    }
+    features = {(n, t) for n in ("_forward", "_backward", "_transfer") for t in ("*fp32", "*fp16", "*bf16")}
     assert {(cubin["kernel"], cubin["dtype"]) for cubin in cubins} == geometry | features
     for cubin in cubins:
         assert cubin["cubin"] > 0
@@ -129,9 +119,7 @@ def test_a_card_that_triton_cannot_serve_gets_the_twins_and_one_log_line(monkeyp
     monkeypatch.delenv("X3D_BACKEND")
     monkeypatch.setattr("x3d_plugin.ops.gpu.launch.try_out", fail)
     assert [ops.backend_for(torch.device("cuda", 99)) for _ in range(2)] == ["reference"] * 2
-    assert (
-        len(caplog.messages) == 1 and "no C compiler" in caplog.text and "more" not in caplog.text
-    )
+    assert len(caplog.messages) == 1 and "no C compiler" in caplog.text and "more" not in caplog.text
 
 
 def test_cuda_tensors_get_triton_except_in_float64(monkeypatch):
@@ -160,20 +148,14 @@ def test_a_whole_room_equals_the_cpu_on_the_last_device_and_a_side_stream():
         cloud = ops.Cloud(data["coord"], data["offset"])
         sampled = ops.farthest_points(cloud, [125_000])
         centres = cloud.derive(cloud.coord[sampled], [125_000])
-        results = (
-            sampled,
-            ops.ball_query(cloud, centres, 0.03, 32).index,
-            *ops.knn(centres, cloud, 3),
-        )
+        results = (sampled, ops.ball_query(cloud, centres, 0.03, 32).index, *ops.knn(centres, cloud, 3))
         return [result.cpu() for result in results]
 
     with backend.using("numba"):
         expected = geometry(batch([500_000]))
     device = torch.device("cuda", torch.cuda.device_count() - 1)
     with torch.cuda.stream(torch.cuda.Stream(device)):
-        torch.testing.assert_close(
-            geometry(batch([500_000], device=device)), expected, rtol=0, atol=0
-        )
+        torch.testing.assert_close(geometry(batch([500_000], device=device)), expected, rtol=0, atol=0)
 
 
 @needs_gpu

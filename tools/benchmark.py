@@ -65,9 +65,7 @@ def _geometry_seconds(job: timing.Job, theirs: Places) -> float:
     return min(totals)
 
 
-def compare(
-    models: dict[str, nn.Module], train: Batch, infer: Batch, places: Places, rounds: int
-) -> Figures:
+def compare(models: dict[str, nn.Module], train: Batch, infer: Batch, places: Places, rounds: int) -> Figures:
     """For each measure, each model's figure."""
 
     def loss(model: nn.Module) -> Callable[[], Tensor]:
@@ -84,16 +82,13 @@ def compare(
         seconds = timing.median_seconds(jobs, rounds)
         figures[f"{label}, ms"] = {name: 1e3 * value for name, value in seconds.items()}
         figures[f"{label} without geometry, ms"] = {
-            name: 1e3 * (seconds[name] - _geometry_seconds(job, places))
-            for name, job in jobs.items()
+            name: 1e3 * (seconds[name] - _geometry_seconds(job, places)) for name, job in jobs.items()
         }
     device = train["coord"].device
     figures["peak in a training step, MiB"] = {
         n: timing.peak_bytes(job, device) / 2**20 for n, job in steps.items()
     }
-    figures["saved for backward, MiB"] = {
-        n: timing.saved_bytes(loss(m)) / 2**20 for n, m in models.items()
-    }
+    figures["saved for backward, MiB"] = {n: timing.saved_bytes(loss(m)) / 2**20 for n, m in models.items()}
     return figures
 
 
@@ -157,9 +152,7 @@ def run_case(case: str, args: argparse.Namespace) -> Figures:
     train, infer = (
         {
             key: value.to(args.device)
-            for key, value in crops(
-                args.rooms, clouds, points, config["in_channels"], objects
-            ).items()
+            for key, value in crops(args.rooms, clouds, points, config["in_channels"], objects).items()
         }
         for clouds, points in (args.train, args.infer or args.train)
     )
@@ -171,9 +164,7 @@ def run_case(case: str, args: argparse.Namespace) -> Figures:
         models["+ X-3D"] = build_model(config | dict(x3d=True))
     if args.loader_fps:
         models["loader FPS"] = WithLoaderRanks(build_model(config), [train, infer])
-    return compare(
-        {n: m.to(args.device) for n, m in models.items()}, train, infer, places, args.rounds
-    )
+    return compare({n: m.to(args.device) for n, m in models.items()}, train, infer, places, args.rounds)
 
 
 def main() -> None:
@@ -182,9 +173,7 @@ def main() -> None:
     parser.add_argument("--authors", type=Path, help="a checkout of sunshuofeng/X-3D")
     parser.add_argument("--pointcept", type=Path, help="a checkout of Pointcept, for ptv1")
     parser.add_argument("--dela", type=Path, help="a checkout of Matrix-ASC/DeLA, for dela")
-    parser.add_argument(
-        "--rooms", type=Path, help="holds *.npz or */coord.npy; generated if absent"
-    )
+    parser.add_argument("--rooms", type=Path, help="holds *.npz or */coord.npy; generated if absent")
     size: dict[str, Any] = dict(type=int, nargs=2, metavar=("CLOUDS", "POINTS"))
     parser.add_argument("--train", default=[2, 24000], **size)
     parser.add_argument("--infer", **size)

@@ -15,11 +15,48 @@ def finish(*keys):
     return [dict(type="X3DFarthestRank", stride=2), collect]
 
 
-names = (
-    "airplane bathtub bed bench bookshelf bottle bowl car chair cone cup curtain desk door dresser "
-    "flower_pot glass_box guitar keyboard lamp laptop mantel monitor night_stand person piano "
-    "plant radio range_hood sink sofa stairs stool table tent toilet tv_stand vase wardrobe xbox"
-).split()
+names = [
+    "airplane",
+    "bathtub",
+    "bed",
+    "bench",
+    "bookshelf",
+    "bottle",
+    "bowl",
+    "car",
+    "chair",
+    "cone",
+    "cup",
+    "curtain",
+    "desk",
+    "door",
+    "dresser",
+    "flower_pot",
+    "glass_box",
+    "guitar",
+    "keyboard",
+    "lamp",
+    "laptop",
+    "mantel",
+    "monitor",
+    "night_stand",
+    "person",
+    "piano",
+    "plant",
+    "radio",
+    "range_hood",
+    "sink",
+    "sofa",
+    "stairs",
+    "stool",
+    "table",
+    "tent",
+    "toilet",
+    "tv_stand",
+    "vase",
+    "wardrobe",
+    "xbox",
+]
 shapes = dict(
     type="ModelNetDataset",
     data_root="data/modelnet40_normal_resampled",

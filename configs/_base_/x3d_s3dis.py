@@ -23,9 +23,21 @@ dataset = dict(type="S3DISDataset", data_root="data/s3dis")
 data = dict(
     num_classes=13,
     ignore_index=-1,
-    names=(
-        "ceiling floor wall beam column window door table chair sofa bookcase board clutter"
-    ).split(),
+    names=[
+        "ceiling",
+        "floor",
+        "wall",
+        "beam",
+        "column",
+        "window",
+        "door",
+        "table",
+        "chair",
+        "sofa",
+        "bookcase",
+        "board",
+        "clutter",
+    ],
     train=dict(
         dataset,
         split=("Area_1", "Area_2", "Area_3", "Area_4", "Area_6"),

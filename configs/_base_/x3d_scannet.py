@@ -20,25 +20,36 @@ def finish(*keys):
             std=(0.693565, 0.6852543, 0.68061745),
         ),
         dict(type="X3DFarthestRank"),
-        dict(
-            type="X3DCollect",
-            keys=("coord", "fps_rank", *keys),
-            feat_keys=("coord", "color", "height"),
-        ),
+        dict(type="X3DCollect", keys=("coord", "fps_rank", *keys), feat_keys=("coord", "color", "height")),
     ]
 
 
-scans, grid = (
-    dict(type="ScanNetDataset", data_root="data/scannet"),
-    dict(type="GridSample", grid_size=0.02),
-)
+scans, grid = (dict(type="ScanNetDataset", data_root="data/scannet"), dict(type="GridSample", grid_size=0.02))
 data = dict(
     num_classes=20,
     ignore_index=-1,
-    names=(
-        "wall,floor,cabinet,bed,chair,sofa,table,door,window,bookshelf,picture,counter,desk,"
-        "curtain,refrigerator,shower curtain,toilet,sink,bathtub,other furniture"
-    ).split(","),
+    names=[
+        "wall",
+        "floor",
+        "cabinet",
+        "bed",
+        "chair",
+        "sofa",
+        "table",
+        "door",
+        "window",
+        "bookshelf",
+        "picture",
+        "counter",
+        "desk",
+        "curtain",
+        "refrigerator",
+        "shower curtain",
+        "toilet",
+        "sink",
+        "bathtub",
+        "other furniture",
+    ],
     train=dict(
         scans,
         split="train",
@@ -71,10 +82,7 @@ data = dict(
         transform=[dict(type="X3DHeight")],
         test_mode=True,
         test_cfg=dict(
-            voxelize=dict(grid, mode="test"),
-            crop=None,
-            aug_transform=[[]],
-            post_transform=finish("index"),
+            voxelize=dict(grid, mode="test"), crop=None, aug_transform=[[]], post_transform=finish("index")
         ),
     ),
 )

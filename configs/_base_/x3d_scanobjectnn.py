@@ -20,12 +20,24 @@ def finish(*keys):
     ]
 
 
-names = (
-    "bag bin box cabinet chair desk display door shelf table bed pillow sink sofa toilet".split()
-)
-scans = dict(
-    type="ScanObjectNNHardestDataset", data_root="data/scanobjectnn_eval", class_names=names
-)
+names = [
+    "bag",
+    "bin",
+    "box",
+    "cabinet",
+    "chair",
+    "desk",
+    "display",
+    "door",
+    "shelf",
+    "table",
+    "bed",
+    "pillow",
+    "sink",
+    "sofa",
+    "toilet",
+]
+scans = dict(type="ScanObjectNNHardestDataset", data_root="data/scanobjectnn_eval", class_names=names)
 thinned = dict(type="X3DResample", count=1024, how="farthest")
 data = dict(
     num_classes=15,

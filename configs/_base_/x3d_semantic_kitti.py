@@ -4,9 +4,7 @@ _base_ = ["x3d_runtime.py"]
 
 epoch, eval_epoch, batch_size, mix_prob = 50, 50, 8, 0.8
 optimizer = dict(type="AdamW", lr=0.002, weight_decay=0.005)
-scheduler = dict(
-    type="OneCycleLR", max_lr=0.002, pct_start=0.04, div_factor=10, final_div_factor=100
-)
+scheduler = dict(type="OneCycleLR", max_lr=0.002, pct_start=0.04, div_factor=10, final_div_factor=100)
 model = dict(
     type="DefaultSegmentor",
     backbone=dict(in_channels=4, num_classes=19),
@@ -24,17 +22,31 @@ def finish(*keys):
 
 frames = dict(type="SemanticKITTIDataset", data_root="data/semantic_kitti")
 voxels = dict(type="GridSample", grid_size=0.05, mode="train")
-thinned = [
-    dict(type="Copy", keys_dict=dict(segment="origin_segment")),
-    dict(voxels, return_inverse=True),
-]
+thinned = [dict(type="Copy", keys_dict=dict(segment="origin_segment")), dict(voxels, return_inverse=True)]
 data = dict(
     num_classes=19,
     ignore_index=-1,
-    names=(
-        "car bicycle motorcycle truck other-vehicle person bicyclist motorcyclist road parking "
-        "sidewalk other-ground building fence vegetation trunk terrain pole traffic-sign"
-    ).split(),
+    names=[
+        "car",
+        "bicycle",
+        "motorcycle",
+        "truck",
+        "other-vehicle",
+        "person",
+        "bicyclist",
+        "motorcyclist",
+        "road",
+        "parking",
+        "sidewalk",
+        "other-ground",
+        "building",
+        "fence",
+        "vegetation",
+        "trunk",
+        "terrain",
+        "pole",
+        "traffic-sign",
+    ],
     train=dict(
         frames,
         split="train",
@@ -47,19 +59,14 @@ data = dict(
             *finish("segment"),
         ],
     ),
-    val=dict(
-        frames, split="val", transform=[*thinned, *finish("segment", "origin_segment", "inverse")]
-    ),
+    val=dict(frames, split="val", transform=[*thinned, *finish("segment", "origin_segment", "inverse")]),
     test=dict(
         frames,
         split="val",
         transform=thinned,
         test_mode=True,
         test_cfg=dict(
-            voxelize=dict(type="X3DWhole"),
-            crop=None,
-            aug_transform=[[]],
-            post_transform=finish("index"),
+            voxelize=dict(type="X3DWhole"), crop=None, aug_transform=[[]], post_transform=finish("index")
         ),
     ),
 )

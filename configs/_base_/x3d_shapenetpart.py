@@ -12,14 +12,8 @@ model = dict(
 )
 test = dict(type="ShapeNetPartSegTester")
 hooks = [
-    *(
-        dict(type=name)
-        for name in ("CheckpointLoader", "ModelHook", "IterationTimer", "InformationWriter")
-    ),
-    *(
-        dict(type=name)
-        for name in ("ShapeNetPartSegEvaluator", "CheckpointSaver", "PreciseEvaluator")
-    ),
+    *(dict(type=name) for name in ("CheckpointLoader", "ModelHook", "IterationTimer", "InformationWriter")),
+    *(dict(type=name) for name in ("ShapeNetPartSegEvaluator", "CheckpointSaver", "PreciseEvaluator")),
 ]
 
 
@@ -59,10 +53,7 @@ data = dict(
         split="test",
         test_mode=True,
         test_cfg=dict(
-            voxelize=dict(type="X3DWhole"),
-            crop=None,
-            aug_transform=[[]],
-            post_transform=finish("index"),
+            voxelize=dict(type="X3DWhole"), crop=None, aug_transform=[[]], post_transform=finish("index")
         ),
     ),
 )

@@ -35,10 +35,7 @@ def finish(*keys):
     ]
 
 
-scans, cells = (
-    dict(type="DefaultDataset", data_root=root),
-    dict(type="GridSample", grid_size=grid_size),
-)
+scans, cells = (dict(type="DefaultDataset", data_root=root), dict(type="GridSample", grid_size=grid_size))
 whole = [
     dict(type="Copy", keys_dict=dict(segment="origin_segment")),
     dict(cells, return_inverse=True),
@@ -60,19 +57,14 @@ data = dict(
             *finish("segment"),
         ],
     ),
-    val=dict(
-        scans, split="val", transform=[*whole, *finish("segment", "origin_segment", "inverse")]
-    ),
+    val=dict(scans, split="val", transform=[*whole, *finish("segment", "origin_segment", "inverse")]),
     test=dict(
         scans,
         split="val",
         transform=whole,
         test_mode=True,
         test_cfg=dict(
-            voxelize=dict(type="X3DWhole"),
-            crop=None,
-            aug_transform=[[]],
-            post_transform=finish("index"),
+            voxelize=dict(type="X3DWhole"), crop=None, aug_transform=[[]], post_transform=finish("index")
         ),
     ),
 )

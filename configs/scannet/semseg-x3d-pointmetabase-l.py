@@ -1,6 +1,4 @@
 # PointMetaBase-L with X-3D.
 _base_ = ["../_base_/x3d_scannet.py"]
 
-model = dict(
-    backbone=dict(type="X3D-PointMetaBase", variant="L", radius=0.05, global_features=["max"])
-)
+model = dict(backbone=dict(type="X3D-PointMetaBase", variant="L", radius=0.05, global_features=["max"]))

@@ -4,6 +4,4 @@ _base_ = ["../_base_/x3d_shapenetpart.py"]
 model = dict(backbone=dict(type="X3D-DeLA", variant="shapenetpart"))
 optimizer = dict(lr=0.002, weight_decay=0.05)
 param_dicts = [dict(keyword="norm", weight_decay=0), dict(keyword="bias", weight_decay=0)]
-scheduler = dict(
-    _delete_=True, type="OneCycleLR", max_lr=0.002, pct_start=0.1, cycle_momentum=False
-)
+scheduler = dict(_delete_=True, type="OneCycleLR", max_lr=0.002, pct_start=0.1, cycle_momentum=False)

@@ -26,9 +26,7 @@ hooks = [
 
 
 def finish(*keys):
-    collect = dict(
-        type="X3DCollect", keys=("coord", "cls_token", *keys), feat_keys=("coord", "height")
-    )
+    collect = dict(type="X3DCollect", keys=("coord", "cls_token", *keys), feat_keys=("coord", "height"))
     return [dict(type="X3DHeight", axis=1, percentile=0), dict(type="NormalizeCoord"), collect]
 
 

@@ -34,9 +34,7 @@ def converted(tmp_path, contents, source):
 
 def their_features(root, settings, sample):
     """By their own validation transforms, after what their datasets do first."""
-    registry = SimpleNamespace(
-        register_module=lambda: lambda cls: classes.setdefault(cls.__name__, cls)
-    )
+    registry = SimpleNamespace(register_module=lambda: lambda cls: classes.setdefault(cls.__name__, cls))
     classes = {}
     with mock.patch.dict(sys.modules):
         stand_in("theirs", __path__=[str(root / "openpoints" / "transforms")])
@@ -51,9 +49,7 @@ def their_features(root, settings, sample):
     for name in settings["datatransforms"]["val"]:
         data = classes[name](**settings["datatransforms"]["kwargs"])(data)
     keys = ["pos", "heights"] if "category" in sample else settings["feature_keys"].split(",")
-    return torch.as_tensor(data["pos"]), torch.cat(
-        [torch.as_tensor(data[key]).float() for key in keys], 1
-    )
+    return torch.as_tensor(data["pos"]), torch.cat([torch.as_tensor(data[key]).float() for key in keys], 1)
 
 
 @pytest.mark.parametrize(
@@ -75,14 +71,10 @@ def test_openpoints(project, tmp_path, name):
 
     sample = build_dataset(config.data.val).get_data(0)
     coord, feat = their_features(root, _read_yaml(source), sample)
-    steps = [
-        step for step in config.data.val.transform if step.type not in ("GridSample", "X3DResample")
-    ]
+    steps = [step for step in config.data.val.transform if step.type not in ("GridSample", "X3DResample")]
     data = Compose(steps)(sample | dict(inverse=np.zeros(1)))
     torch.testing.assert_close((data["coord"], data["feat"]), (coord, feat), rtol=0, atol=1e-5)
-    assert (
-        ours.backbone.stem.weight.flatten().tolist() == next(theirs.parameters()).flatten().tolist()
-    )
+    assert ours.backbone.stem.weight.flatten().tolist() == next(theirs.parameters()).flatten().tolist()
 
 
 @pytest.mark.parametrize("old", [False, True])

@@ -48,8 +48,7 @@ def test_from_labelled_las_to_labelled_las(project, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "name",
-    ["s3dis/semseg-x3d-dela", "s3dis/semseg-x3d-ptv2", "semantic_kitti/semseg-x3d-pointmetabase-l"],
+    "name", ["s3dis/semseg-x3d-dela", "s3dis/semseg-x3d-ptv2", "semantic_kitti/semseg-x3d-pointmetabase-l"]
 )
 def test_scene_runs_label_every_point_alike_each_time(project, tmp_path, name):
     untrained(name, tmp_path)

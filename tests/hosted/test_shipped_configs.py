@@ -21,15 +21,10 @@ def test_config(project, name, tmp_path, caplog, monkeypatch):
     monkeypatch.setattr(logging.getLogger("pointcept"), "handlers", [caplog.handler])
     monkeypatch.setitem(logger_initialized, "pointcept", True)
     caplog.set_level(logging.INFO, "pointcept")
-    path, small = (
-        configs.shipped()[name],
-        ["epoch=1", "eval_epoch=1", "batch_size=2", "num_worker=1"],
-    )
+    path, small = (configs.shipped()[name], ["epoch=1", "eval_epoch=1", "batch_size=2", "num_worker=1"])
     if "short" in name or "ablation" in name:
         small.append("epoch=2")  # one-cycle schedules need two steps
-    launch(
-        "train", project, [f"--config-file={path}", "--options", f"save_path={tmp_path}", *small]
-    )
+    launch("train", project, [f"--config-file={path}", "--options", f"save_path={tmp_path}", *small])
     config = configs.read_config(tmp_path / "config.py")
     losses = [
         float(line.split("loss: ")[1].split()[0])
@@ -38,9 +33,7 @@ def test_config(project, name, tmp_path, caplog, monkeypatch):
     ]
     assert losses and np.isfinite(losses).all()
     assert "Precise Evaluation" in caplog.text
-    assert (
-        len({id(r) for r in caplog.records if "Val result" in r.message}) == 1 + config["evaluate"]
-    )
+    assert len({id(r) for r in caplog.records if "Val result" in r.message}) == 1 + config["evaluate"]
     if "shapenetpart" in name:
         assert set(np.load(tmp_path / "result" / "002_a_pred.npy")) <= {4, 5}
     shutil.rmtree(tmp_path / "model")

@@ -56,9 +56,7 @@ def test_a_wrapped_ptv2_predicts_as_before_and_learns(project):
 
 @pytest.mark.skipif(importlib.util.find_spec("spconv") is None, reason="PTv3 needs spconv")
 def test_a_wrapped_ptv3_predicts_as_before(project):
-    wrapped, bare = wrapped_and_bare(
-        "s3dis/semseg-x3d-ptv3", enable_flash=False, shuffle_orders=False
-    )
+    wrapped, bare = wrapped_and_bare("s3dis/semseg-x3d-ptv3", enable_flash=False, shuffle_orders=False)
     wrapped.load_state_dict(bare.state_dict(), strict=True)
 
     @torch.no_grad()
@@ -93,25 +91,17 @@ def test_the_auxiliary_loss_decays_and_is_built_only_under_our_wrapper():
     plain.backbone = model.backbone
     with pytest.raises(ValueError, match="ModelHook"):
         model(scene())
-    model.trainer = SimpleNamespace(
-        epoch=4, max_epoch=9, comm_info=dict(iter=5), train_loader=range(10)
-    )
+    model.trainer = SimpleNamespace(epoch=4, max_epoch=9, comm_info=dict(iter=5), train_loader=range(10))
     model.before_step()
     out = model(scene())
-    torch.testing.assert_close(
-        out["loss"], plain(scene())["loss"] + 0.25 * 0.003**0.5 * out["auxiliary"]
-    )
+    torch.testing.assert_close(out["loss"], plain(scene())["loss"] + 0.25 * 0.003**0.5 * out["auxiliary"])
     out["loss"].backward()
     assert all(p.grad is not None for p in model.parameters())
 
 
 def test_parts_are_limited_to_each_clouds_category():
-    backbone = dict(
-        SMALL["pointnext"], in_channels=6, num_classes=5, num_categories=2, task="partseg"
-    )
-    model = build_model(
-        dict(type="X3D-PartSegmentor", backbone=backbone, criteria=CRITERIA, parts=[2, 3])
-    )
+    backbone = dict(SMALL["pointnext"], in_channels=6, num_classes=5, num_categories=2, task="partseg")
+    model = build_model(dict(type="X3D-PartSegmentor", backbone=backbone, criteria=CRITERIA, parts=[2, 3]))
     out = model.eval()(scene())
     allowed = out["seg_logits"].isfinite()
     assert allowed.tolist() == [[True] * 2 + [False] * 3] * 500 + [[False] * 2 + [True] * 3] * 300

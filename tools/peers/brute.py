@@ -47,7 +47,7 @@ def _sample(planes: Array, far: Array, far_bits: Array, out: Array) -> None:
                 for i in range(len(block)):
                     found |= np.int32(block[i] == largest)
                 if found:
-                    chosen = start + np.argmax(block)
+                    chosen = start + int(np.argmax(block))
                     break
 
 

@@ -55,15 +55,10 @@ def neighbours(pyramid: Pyramid, k: int) -> list[Tensor]:
     def search(support: Any, queries: Any, count: int) -> Tensor:
         pairs = zip(support.coord.split(support.sizes), queries.coord.split(queries.sizes))
         found = (KDTree(a).query(b, [*range(1, count + 1)], workers=-1)[1] for a, b in pairs)
-        return torch.cat(
-            [torch.from_numpy(rows) + start for rows, start in zip(found, support.starts)]
-        )
+        return torch.cat([torch.from_numpy(rows) + start for rows, start in zip(found, support.starts)])
 
     levels = pyramid.levels
-    down = [
-        (search(level, level, k), *[pyramid.origins.get(i)] * (i > 0))
-        for i, level in enumerate(levels)
-    ]
+    down = [(search(level, level, k), *[pyramid.origins.get(i)] * (i > 0)) for i, level in enumerate(levels)]
     back = [search(level, levels[0], 1)[:, 0] for level in levels[1:]]
     return [*back, *itertools.chain.from_iterable(reversed(down))]  # type: ignore[list-item]
 
@@ -87,6 +82,7 @@ class DeLAModel(nn.Module):
             options.drop_paths = [[0.0] * depth for depth in options.depths]
             options.head_drops = [0.0] * len(options.depths)
         self.k, self.model = options.ks[0], family(options)
+        self.auxiliary: Tensor | None = None
         self.geometry: dict[int, tuple[list[Tensor], list[list[int]]]] = {}
 
     def prepare(self, pyramid: Pyramid) -> None:

@@ -7,7 +7,6 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import torch
 import yaml
 from torch import Tensor, nn
 
@@ -47,11 +46,7 @@ def load(root: Path, device: str = "cpu") -> None:
     for package in ("", ".utils", ".models", ".models.backbone", ".models.classification"):
         name = f"openpoints{package}"
         stand_in(name, __path__=[str(root / name.replace(".", "/"))])
-    unused = (
-        "get_missing_parameters_message",
-        "get_unexpected_parameters_message",
-        "load_checkpoint",
-    )
+    unused = ("get_missing_parameters_message", "get_unexpected_parameters_message", "load_checkpoint")
     vars(sys.modules["openpoints.utils"]).update(dict.fromkeys(unused))
     stand_in("openpoints.loss", build_criterion_from_cfg=None)
     absent = ["torch_scatter"] if importlib.util.find_spec("torch_scatter") is None else []
@@ -88,11 +83,7 @@ def load(root: Path, device: str = "cpu") -> None:
 def geometry() -> list[tuple[Any, str]]:
     """Where their sampling and searches are looked up, as (module, name)."""
     layers = sys.modules["openpoints.models.layers"]
-    return [
-        (layers.subsample, "sample"),
-        (layers.group, "ball_query"),
-        (layers.upsampling, "three_nn"),
-    ]
+    return [(layers.subsample, "sample"), (layers.group, "ball_query"), (layers.upsampling, "three_nn")]
 
 
 def model_config(root: Path, name: str) -> dict[str, Any]:
@@ -114,8 +105,7 @@ class OpenPointsModel(nn.Module):
     def forward(self, data: dict[str, Tensor]) -> Tensor:
         shape = len(data["offset"]), -1
         dense = dict(
-            pos=data["coord"].unflatten(0, shape),
-            x=data["feat"].unflatten(0, shape).mT.contiguous(),
+            pos=data["coord"].unflatten(0, shape), x=data["feat"].unflatten(0, shape).mT.contiguous()
         )
         if "cls_token" in data:
             dense["cls"] = data["cls_token"][:, None]

@@ -39,10 +39,7 @@ def farthest_point_sampling(xyz: Tensor, offset: Tensor, new_offset: Tensor) -> 
     return torch.cat([index + rows.start for index, (rows, _) in zip(chosen, pairs)])
 
 
-GEOMETRY = [
-    (sys.modules[__name__], "knn_query"),
-    (sys.modules[__name__], "farthest_point_sampling"),
-]
+GEOMETRY = [(sys.modules[__name__], "knn_query"), (sys.modules[__name__], "farthest_point_sampling")]
 
 
 def build(root: Path, variant: int, in_channels: int, num_classes: int) -> nn.Module:
@@ -50,10 +47,7 @@ def build(root: Path, variant: int, in_channels: int, num_classes: int) -> nn.Mo
     importlib.import_module("einops")
     with mock.patch.dict(sys.modules):
         for package in ("", ".utils", ".models", ".models.point_transformer"):
-            stand_in(
-                f"pointcept{package}",
-                __path__=[str(root / f"pointcept{package}".replace(".", "/"))],
-            )
+            stand_in(f"pointcept{package}", __path__=[str(root / f"pointcept{package}".replace(".", "/"))])
         stand_in("pointops._C", __getattr__=lambda name: None)
         stand_in("pointops", __path__=[str(root / "libs" / "pointops" / "functions")])
         pointops: Any = sys.modules["pointops"]
@@ -65,13 +59,9 @@ def build(root: Path, variant: int, in_channels: int, num_classes: int) -> nn.Mo
         pointops.knn_query_and_group = importlib.import_module("pointops.utils").knn_query_and_group
         interpolation: Any = importlib.import_module("pointops.interpolation")
         pointops.interpolation = interpolation.interpolation
-        family: Any = importlib.import_module(
-            "pointcept.models.point_transformer.point_transformer_seg"
-        )
+        family: Any = importlib.import_module("pointcept.models.point_transformer.point_transformer_seg")
     family.torch = Overriding(torch, cuda=Overriding(torch.cuda, IntTensor=torch.IntTensor))
-    model = getattr(family, f"PointTransformerSeg{variant}")(
-        in_channels=in_channels, num_classes=num_classes
-    )
+    model = getattr(family, f"PointTransformerSeg{variant}")(in_channels=in_channels, num_classes=num_classes)
 
     def in_its_precision(module: nn.Module, args: tuple[Any, ...]) -> None:
         interpolation.torch = Overriding(torch, float=args[0]["feat"].dtype)  # they fix float32

@@ -9,18 +9,14 @@ from scipy.spatial.transform import Rotation
 Sample = dict[str, Any]
 
 
-def cut_mix(
-    sample: Sample, donor: Sample, ratio: float, keys: Iterable[str]
-) -> tuple[Sample, np.ndarray]:
+def cut_mix(sample: Sample, donor: Sample, ratio: float, keys: Iterable[str]) -> tuple[Sample, np.ndarray]:
     """PointCutMix: the `ratio` of points nearest a random one give way to the donor's nearest to it.
 
     Returns the mixed sample, of the same size, and the rows that were replaced.
     """
     centre = sample["coord"][np.random.randint(len(sample["coord"]))]
     count = min(round(ratio * len(sample["coord"])), len(donor["coord"]))
-    rows, given = (
-        np.square(side["coord"] - centre).sum(1).argsort()[:count] for side in (sample, donor)
-    )
+    rows, given = (np.square(side["coord"] - centre).sum(1).argsort()[:count] for side in (sample, donor))
     mixed = dict(sample)
     for key in keys:
         if key in sample and key in donor:
@@ -31,10 +27,7 @@ def cut_mix(
 
 def rotated(sample: Sample, degrees: float, axis: int) -> Sample:
     """About the cloud's mean. Normals turn too; heights are as they were."""
-    rotation, mean = (
-        Rotation.from_euler("xyz"[axis], degrees, degrees=True),
-        sample["coord"].mean(0),
-    )
+    rotation, mean = (Rotation.from_euler("xyz"[axis], degrees, degrees=True), sample["coord"].mean(0))
     normal = dict(normal=rotation.apply(sample["normal"])) if "normal" in sample else {}
     return sample | normal | dict(coord=rotation.apply(sample["coord"] - mean) + mean)
 

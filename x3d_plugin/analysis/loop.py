@@ -8,11 +8,7 @@ from tqdm import trange
 
 
 def fit(
-    model: nn.Module,
-    loss_at: Callable[[int], Tensor],
-    steps: int,
-    lr: float,
-    label: str = "training",
+    model: nn.Module, loss_at: Callable[[int], Tensor], steps: int, lr: float, label: str = "training"
 ) -> None:
     """AdamW with a one-cycle schedule. `loss_at(step)` runs the model on that step's batch."""
     optimizer = torch.optim.AdamW(model.parameters(), lr, weight_decay=1e-4, fused=True)

@@ -41,9 +41,7 @@ def surface_graph(coord: Tensor) -> csr_array:
     return csr_array((lengths, index.flatten().numpy(), starts), shape=(len(coord),) * 2)
 
 
-def geodesics(
-    graph: csr_array, sources: np.ndarray, targets: np.ndarray, limit: float = np.inf
-) -> Tensor:
+def geodesics(graph: csr_array, sources: np.ndarray, targets: np.ndarray, limit: float = np.inf) -> Tensor:
     """(S, K): the shortest paths from each source to its row of targets."""
     lengths = dijkstra(graph, directed=False, indices=sources, limit=limit)
     return torch.from_numpy(np.take_along_axis(lengths, targets, 1))
@@ -55,10 +53,7 @@ def stage_pairs(model: Backbone, batch: Mapping[str, Any]) -> dict[int, Pairs]:
     device = next(model.parameters()).device
     _, stages = model.eval().trace({key: value.to(device) for key, value in batch.items()})
     cloud, result = _single(batch["coord"]), {}
-    graph, normals = (
-        surface_graph(cloud.coord),
-        surface_normals(nearest(cloud, cloud, NEIGHBOURS).delta),
-    )
+    graph, normals = (surface_graph(cloud.coord), surface_normals(nearest(cloud, cloud, NEIGHBOURS).delta))
     for number, (feat, hood) in enumerate(stages, start=1):
         level, feat = _single(hood.centres.coord.cpu()), feat.float().cpu()
         if len(level) <= NEIGHBOURS:

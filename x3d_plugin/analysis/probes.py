@@ -33,9 +33,7 @@ def normal_error(out: Tensor, target: Tensor) -> Tensor:
 
 def _examples(pairs: Pairs) -> tuple[Tensor, dict[str, Tensor]]:
     known = pairs.geodesic.isfinite()
-    inputs = torch.cat([pairs.centre[:, None].expand_as(pairs.neighbour), pairs.neighbour], 2)[
-        known
-    ]
+    inputs = torch.cat([pairs.centre[:, None].expand_as(pairs.neighbour), pairs.neighbour], 2)[known]
     targets = bins(pairs.offset[known]), pairs.normal[known], pairs.geodesic[known][:, None]
     return inputs, dict(zip(_TASKS, targets))
 

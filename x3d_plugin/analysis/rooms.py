@@ -23,11 +23,7 @@ def _furniture(label: int, rng: np.random.Generator) -> list[Box]:
         return [(-x, x, -y, y, top - 0.04, top), *_legs(x, y, top)]
     if label == CHAIR:
         x, seat, back = rng.uniform([0.22, 0.42, 0.85], [0.28, 0.5, 1.05])
-        return [
-            (-x, x, -x, x, seat - 0.04, seat),
-            (-x, x, x - 0.04, x, seat, back),
-            *_legs(x, x, seat),
-        ]
+        return [(-x, x, -x, x, seat - 0.04, seat), (-x, x, x - 0.04, x, seat, back), *_legs(x, x, seat)]
     if label == SOFA:
         x, y, seat, back = rng.uniform([0.6, 0.35, 0.38, 0.75], [0.85, 0.45, 0.48, 0.95])
         arms = [(side, side + 0.16, -y, y, seat, seat + 0.2) for side in (-x, x - 0.16)]
@@ -55,15 +51,12 @@ def furnished_room(seed: int, points: int) -> dict[str, np.ndarray]:
     """`coord` in metres, `color` in 0-255 and `segment`. A colour says nothing of the class."""
     rng = np.random.default_rng(seed)
     x, y, top = rng.uniform([2.3, 1.6, 2.4], [2.8, 2.0, 2.9])
-    shell: list[tuple[int, Box]] = [
-        (FLOOR, (-x, x, -y, y, 0, 0)),
-        (CEILING, (-x, x, -y, y, top, top)),
-    ]
+    shell: list[tuple[int, Box]] = [(FLOOR, (-x, x, -y, y, 0, 0)), (CEILING, (-x, x, -y, y, top, top))]
     shell += [(WALL, (side, side, -y, y, 0, top)) for side in (-x, x)]
     shell += [(WALL, (-x, x, side, side, 0, top)) for side in (-y, y)]
     things = [(label, np.array(list(_faces(box)))) for label, box in shell]
     spots = [(i * x / 1.5, j * y / 2, 0) for i in (-1, 0, 1) for j in (-1, 1)]
-    kinds = rng.permutation([TABLE, CHAIR, CHAIR, SOFA, BOOKCASE, rng.integers(TABLE, len(NAMES))])
+    kinds = rng.permutation([TABLE, CHAIR, CHAIR, SOFA, BOOKCASE, int(rng.integers(TABLE, len(NAMES)))])
     for label, spot in zip(kinds, spots):
         faces = np.array([face for box in _furniture(label, rng) for face in _faces(box)])
         faces = faces @ _turn(rng.integers(4) * np.pi / 2 + rng.normal(0, 0.2))
@@ -73,9 +66,7 @@ def furnished_room(seed: int, points: int) -> dict[str, np.ndarray]:
     faces = np.concatenate([faces for _, faces in things])
     owner = np.repeat(np.arange(len(things)), [len(faces) for _, faces in things])
     labels = np.array([label for label, _ in things])
-    weight = np.linalg.norm(np.cross(faces[:, 1], faces[:, 2]), axis=1) * np.where(
-        labels[owner] > WALL, 2, 1
-    )
+    weight = np.linalg.norm(np.cross(faces[:, 1], faces[:, 2]), axis=1) * np.where(labels[owner] > WALL, 2, 1)
     chosen = rng.choice(len(faces), points, p=weight / weight.sum())
     coord = faces[chosen, 0] + (faces[chosen, 1:] * rng.random((points, 2, 1))).sum(1)
     coord = coord @ _turn(rng.uniform(0, 2 * np.pi)) + rng.normal(0, 0.004, coord.shape)

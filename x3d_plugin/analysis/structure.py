@@ -22,9 +22,7 @@ def _mean_correlation(a: Tensor, b: Tensor, counted: Tensor) -> float:
 
     def centred(values: Tensor) -> Tensor:
         values = torch.where(counted, values, 0)
-        return normalize(
-            (values - values.sum(1, keepdim=True) / counted.sum(1, keepdim=True)) * counted
-        )
+        return normalize((values - values.sum(1, keepdim=True) / counted.sum(1, keepdim=True)) * counted)
 
     return (centred(a) * centred(b)).sum(1)[counted.sum(1) >= 3].mean().item()
 

@@ -15,9 +15,7 @@ def split_evenly(coord: np.ndarray, parts: int, rows: np.ndarray | None = None) 
     low, high = np.percentile(coord[rows[:: 1 + len(rows) // 4096]], [2, 98], axis=0)
     cut = len(rows) * (parts // 2) // parts
     rows = rows[coord[rows, (high - low).argmax()].argpartition(cut)]
-    return split_evenly(coord, parts // 2, rows[:cut]) + split_evenly(
-        coord, parts - parts // 2, rows[cut:]
-    )
+    return split_evenly(coord, parts // 2, rows[:cut]) + split_evenly(coord, parts - parts // 2, rows[cut:])
 
 
 def _distance(low: np.ndarray, high: np.ndarray, box: np.ndarray) -> np.ndarray:

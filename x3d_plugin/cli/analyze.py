@@ -13,12 +13,8 @@ def add_to(commands: Any) -> None:
     summary = "run one of the supplement's analyses on a run's validation data"
     parser = command(commands, "analyze", summary, run, toolbox=True)
     parser.add_argument("kind", choices=["probe", "gap", "geodesic", "robustness"])
-    parser.add_argument(
-        "trained", type=Path, metavar="RUN", help="its folder, or a checkpoint in it"
-    )
-    parser.add_argument(
-        "-o", "--out", type=Path, metavar="DIR", help="default: analysis/ in the run"
-    )
+    parser.add_argument("trained", type=Path, metavar="RUN", help="its folder, or a checkpoint in it")
+    parser.add_argument("-o", "--out", type=Path, metavar="DIR", help="default: analysis/ in the run")
     parser.add_argument("--clouds", type=positive, help="at most (default: 16 scenes, 200 objects)")
     parser.add_argument("--stage", type=positive, default=2, help="to probe (default: 2)")
     parser.add_argument("--steps", type=positive, default=1500, help="of a probe's training")

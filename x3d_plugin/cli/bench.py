@@ -40,9 +40,7 @@ def _cases(args: argparse.Namespace) -> dict[str, dict[str, Any]]:
         if "model" not in config or "data" not in config:
             raise ValueError(f"{name} has no `model` or no `data`; expected a toolbox config")
         if args.baseline and config["model"].get("backbone", {}).get("type", "").startswith("X3D-"):
-            cases[f"{name} x3d=False"] = configs.merged(
-                config, dict(model=dict(backbone=dict(x3d=False)))
-            )
+            cases[f"{name} x3d=False"] = configs.merged(config, dict(model=dict(backbone=dict(x3d=False))))
     return cases
 
 

@@ -7,18 +7,17 @@ from typing import Any
 
 
 def command(
-    commands: Any, name: str, summary: str, run: Callable[[argparse.Namespace], None],
-    toolbox: bool = False,
-) -> argparse.ArgumentParser:  # fmt: skip
-    parser = commands.add_parser(
-        name, help=summary, description=summary[0].upper() + summary[1:] + "."
-    )
+    commands: Any, name: str, summary: str, run: Callable[[argparse.Namespace], None], toolbox: bool = False
+) -> argparse.ArgumentParser:
+    parser = commands.add_parser(name, help=summary, description=summary[0].upper() + summary[1:] + ".")
     parser.set_defaults(run=run)
     if toolbox:
         parser.add_argument(
-            "--pointcept", type=Path, metavar="DIR",
+            "--pointcept",
+            type=Path,
+            metavar="DIR",
             help="a Pointcept checkout (default: POINTCEPT_ROOT, or the working directory)",
-        )  # fmt: skip
+        )
     return parser
 
 

@@ -19,6 +19,4 @@ def run(args: argparse.Namespace) -> None:
     from ..host.convert import convert
 
     model = convert(args.checkpoint, args.config, args.out)
-    print(
-        f"{model.describe()} saved; score it with: x3d test --config-file {args.out / 'config.py'}"
-    )
+    print(f"{model.describe()} saved; score it with: x3d test --config-file {args.out / 'config.py'}")

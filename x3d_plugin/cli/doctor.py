@@ -28,7 +28,6 @@ def _version(package: str) -> str:
 
 
 def run(args: argparse.Namespace) -> None:
-    import torch
 
     from ..analysis.timing import default_device, machine
     from ..host import support
@@ -41,8 +40,7 @@ def run(args: argparse.Namespace) -> None:
         _show(package, _version(package))
     hooked = any(getattr(finder, "__name__", "") == "X3DWatcher" for finder in sys.meta_path)
     _show(
-        "registration",
-        "automatic" if hooked else "OFF: x3d_plugin.pth is not loaded; pip install the plugin",
+        "registration", "automatic" if hooked else "OFF: x3d_plugin.pth is not loaded; pip install the plugin"
     )
     root = toolbox.find(args.pointcept)
     _show("toolbox", root or "none found; pass --pointcept DIR or set POINTCEPT_ROOT")
@@ -57,6 +55,4 @@ def run(args: argparse.Namespace) -> None:
         _show(f"  {name}", f"FAILED: {fault}" if fault else "ok")
         faults += fault is not None
     if faults:
-        sys.exit(
-            f"x3d: {faults} kernels differ from their twins; X3D_BACKEND=reference avoids them"
-        )
+        sys.exit(f"x3d: {faults} kernels differ from their twins; X3D_BACKEND=reference avoids them")

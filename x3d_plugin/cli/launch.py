@@ -20,9 +20,7 @@ def add_to(commands: Any) -> None:
     for mode, engine in (("train", "trainer"), ("test", "tester")):
         summary = f"run the toolbox's {engine}, with the flags of its tools/{mode}.py"
         parser = command(commands, mode, summary, functools.partial(run, mode), toolbox=True)
-        parser.add_argument(
-            "--config-file", required=True, help="a path, or a name from `x3d configs`"
-        )
+        parser.add_argument("--config-file", required=True, help="a path, or a name from `x3d configs`")
         for name, (default, meaning) in _FLAGS.items():
             parser.add_argument(f"--{name.replace('_', '-')}", default=default, help=meaning)
         parser.add_argument(

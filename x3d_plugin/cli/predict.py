@@ -9,22 +9,16 @@ from .common import command, positive
 
 def add_to(commands: Any) -> None:
     parser = command(commands, "predict", "label scans with a trained run", run, toolbox=True)
-    parser.add_argument(
-        "trained", type=Path, metavar="RUN", help="its folder, or a checkpoint in it"
-    )
+    parser.add_argument("trained", type=Path, metavar="RUN", help="its folder, or a checkpoint in it")
     parser.add_argument("scans", nargs="+", type=Path, metavar="SCAN")
     parser.add_argument(
         "-o", "--out", type=Path, required=True, help="a .ply, .las, .laz or .npy file, or a folder"
     )
-    parser.add_argument(
-        "--format", choices=["ply", "las", "laz", "npy"], help="of the files in a folder"
-    )
+    parser.add_argument("--format", choices=["ply", "las", "laz", "npy"], help="of the files in a folder")
     parser.add_argument("--field", default="x3d_label", help="the field that takes the labels")
     parser.add_argument("--picture", action="store_true", help="also draw each result, as a .png")
     parser.add_argument("--category", type=int, help="the shape's category, for part segmentation")
-    parser.add_argument(
-        "--tile-points", type=positive, metavar="N", help="in one pass (default: 400000)"
-    )
+    parser.add_argument("--tile-points", type=positive, metavar="N", help="in one pass (default: 400000)")
 
 
 def _targets(args: argparse.Namespace, classifier: bool) -> list[Path]:
@@ -32,26 +26,17 @@ def _targets(args: argparse.Namespace, classifier: bool) -> list[Path]:
 
     if args.out.suffix and not args.out.is_dir():
         if len(args.scans) > 1:
-            raise ValueError(
-                f"{args.out} is one file; expected a folder for {len(args.scans)} scans"
-            )
+            raise ValueError(f"{args.out} is one file; expected a folder for {len(args.scans)} scans")
         targets = [args.out]
     else:
-        own = (
-            scan.suffix if scan.suffix.lower() in (".las", ".laz") else ".ply"
-            for scan in args.scans
-        )
+        own = (scan.suffix if scan.suffix.lower() in (".las", ".laz") else ".ply" for scan in args.scans)
         chosen = f".{args.format}" if args.format else ".npy" if classifier else None
-        targets = [
-            args.out / (scan.stem + (chosen or suffix)) for scan, suffix in zip(args.scans, own)
-        ]
+        targets = [args.out / (scan.stem + (chosen or suffix)) for scan, suffix in zip(args.scans, own)]
     inputs = {(info.st_dev, info.st_ino) for info in map(Path.stat, args.scans)}
     for scan, target in zip(args.scans, targets):
         handler(scan, READERS), handler(target, WRITERS)
         if classifier and target.suffix.lower() != ".npy":
-            raise ValueError(
-                f"a classifier gives one label for a file: write it as .npy, not {target}"
-            )
+            raise ValueError(f"a classifier gives one label for a file: write it as .npy, not {target}")
         if target.exists() and (target.stat().st_dev, target.stat().st_ino) in inputs:
             raise FileExistsError(f"{target} is an input, which is never overwritten")
     if len(set(targets)) < len(targets):
@@ -77,9 +62,7 @@ def run(args: argparse.Namespace) -> None:
     classifier = predictor.task == "cls"
     for path, target in zip(args.scans, _targets(args, classifier)):
         scan = read_scan(path)
-        labels = predictor(
-            scan, category=args.category, tile_points=args.tile_points or TILE_POINTS
-        )
+        labels = predictor(scan, category=args.category, tile_points=args.tile_points or TILE_POINTS)
         write_labels(target, scan, labels, args.field)
         if args.picture:
             _draw(target.with_suffix(".png"), scan, labels, predictor)

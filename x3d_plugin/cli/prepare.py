@@ -12,16 +12,12 @@ def add_to(commands: Any) -> None:
     parser = command(commands, "prepare", "turn labelled scans into a dataset and a config", run)
     parser.add_argument("scans", nargs="+", type=Path, metavar="SCANS", help="files or folders")
     parser.add_argument("-o", "--out", type=Path, required=True, metavar="DIR")
-    parser.add_argument(
-        "--label-field", metavar="NAME", help="default: label, classification, class"
-    )
+    parser.add_argument("--label-field", metavar="NAME", help="default: label, classification, class")
     parser.add_argument(
         "--ignore", nargs="*", type=int, metavar="CODE",
         help="labels not to learn, besides negative ones (default for LAS: 0 7 18)",
     )  # fmt: skip
-    parser.add_argument(
-        "--val", type=float, default=0.2, metavar="FRACTION", help="held out (default: 0.2)"
-    )
+    parser.add_argument("--val", type=float, default=0.2, metavar="FRACTION", help="held out (default: 0.2)")
 
 
 def run(args: argparse.Namespace) -> None:

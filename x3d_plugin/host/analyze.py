@@ -22,9 +22,7 @@ def _validation_samples(run: Run, most: int) -> list[Sample]:
     """Evenly spread over the split, and prepared as the config says, but not yet collected."""
     options = run.config["data"]["val"]
     read: Callable[[int], Sample]
-    if options["type"] == "DefaultDataset" and isinstance(
-        options["split"], str
-    ):  # needs no toolbox
+    if options["type"] == "DefaultDataset" and isinstance(options["split"], str):  # needs no toolbox
         folders = sorted(Path(options["data_root"], options["split"]).glob("*/"))
         count, read = (
             len(folders),
@@ -32,14 +30,10 @@ def _validation_samples(run: Run, most: int) -> list[Sample]:
         )
     else:
         run.activate_toolbox()
-        dataset = importlib.import_module("pointcept.datasets").build_dataset(
-            dict(options, transform=[])
-        )
+        dataset = importlib.import_module("pointcept.datasets").build_dataset(dict(options, transform=[]))
         dataset.data_list = sorted(dataset.data_list)
         count, read = len(dataset), dataset.get_data
-    require(
-        count >= 2, f"the number of validation clouds in {options['data_root']}", count, "2 or more"
-    )
+    require(count >= 2, f"the number of validation clouds in {options['data_root']}", count, "2 or more")
     samples = [read(int(i)) for i in np.linspace(0, count - 1, min(most, count))]
     for transform in run.transforms(run.steps):
         samples = [transform(sample) for sample in samples]
@@ -62,10 +56,7 @@ def analyze(kind: str, run: Run, clouds: int, stage: int = 2, steps: int = 1500)
         if kind == "robustness":
             return robustness(run, samples)
         require(
-            isinstance(run.backbone, Backbone),
-            "the backbone",
-            type(run.backbone).__name__,
-            "an X3D family",
+            isinstance(run.backbone, Backbone), "the backbone", type(run.backbone).__name__, "an X3D family"
         )
         stages = _by_stage(run, samples)
         if kind == "probe":

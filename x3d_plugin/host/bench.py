@@ -23,23 +23,17 @@ def _scene(seed: int, points: int) -> np.ndarray:
     """Grid cells around a corner of a room, which grows if it must, in units of the spacing."""
     coord = furnished_room(seed, 8 * max(points, _ROOM_POINTS))["coord"] / _SPACING
     coord *= max(1, 1.5 * points / _ROOM_POINTS) ** 0.5
-    coord = coord[
-        np.unique(np.floor(coord).astype(int) @ [1, 1 << 20, 1 << 40], return_index=True)[1]
-    ]
+    coord = coord[np.unique(np.floor(coord).astype(int) @ [1, 1 << 20, 1 << 40], return_index=True)[1]]
     nearest = np.linalg.norm(coord - coord[0], axis=1).argsort()[:points]
     return coord[np.random.default_rng(seed).permutation(nearest)]
 
 
-def make_batch(
-    config: Mapping[str, Any], clouds: int, points: int, objects: bool
-) -> dict[str, Tensor]:
+def make_batch(config: Mapping[str, Any], clouds: int, points: int, objects: bool) -> dict[str, Tensor]:
     grid = next(steps_of(config["data"]["train"], "GridSample"), {}).get("grid_size", _SPACING)
     parts = [_scene(seed, points) for seed in range(clouds)]
     cells = [np.floor(part) - np.floor(part).min(0) for part in parts]
     parts = [part - part.mean(0) for part in parts]
-    parts = [
-        part / np.linalg.norm(part, axis=1).max() if objects else part * grid for part in parts
-    ]
+    parts = [part / np.linalg.norm(part, axis=1).max() if objects else part * grid for part in parts]
     offset = torch.tensor([len(part) for part in parts]).cumsum(0)
     total, model = int(offset[-1]), config["model"]
     batch = dict(
@@ -66,11 +60,7 @@ def _build(config: Mapping[str, Any], root: Path | None) -> nn.Module:
 
 
 def measure(
-    config: Mapping[str, Any],
-    root: Path | None,
-    clouds: int | None,
-    points: int | None,
-    rounds: int,
+    config: Mapping[str, Any], root: Path | None, clouds: int | None, points: int | None, rounds: int
 ) -> dict[str, float]:
     torch.manual_seed(0)
     device = timing.default_device()

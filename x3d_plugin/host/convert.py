@@ -34,14 +34,10 @@ def _read_yaml(path: Path) -> Config:
         try:
             contents = yaml.safe_load(layer.read_bytes())
         except yaml.YAMLError as error:
-            raise ValueError(
-                f"{layer} is not plain YAML: {' '.join(str(error).split())}"
-            ) from error
+            raise ValueError(f"{layer} is not plain YAML: {' '.join(str(error).split())}") from error
         settings = configs.merged(settings, contents if isinstance(contents, dict) else {})
     if "model" not in settings or "dataset" not in settings:
-        raise ValueError(
-            f"{path} lacks `model` or `dataset`; keep it beside its folder's default.yaml"
-        )
+        raise ValueError(f"{path} lacks `model` or `dataset`; keep it beside its folder's default.yaml")
     return settings
 
 
@@ -65,9 +61,7 @@ def _match_features(data: Config, settings: Config, x: list[str], channels: int)
         normalised = any("ChromaticNormalize" in name for name in transforms.get("val", ()))
         require(normalised, "datatransforms.val", transforms.get("val"), "a ChromaticNormalize")
     for step in configs.steps_of(data, "X3DNormalizeColor"):
-        step.update(
-            {key: given[f"color_{key}"] for key in ("mean", "std") if f"color_{key}" in given}
-        )
+        step.update({key: given[f"color_{key}"] for key in ("mean", "std") if f"color_{key}" in given})
 
 
 def _from_openpoints(checkpoint: Path, source: Path) -> tuple[Backbone, Config]:

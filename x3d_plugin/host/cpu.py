@@ -58,7 +58,9 @@ def install() -> None:
     wrapt.register_post_import_hook(_launch_with_gloo, "pointcept.engines.launch")
     wrapt.register_post_import_hook(_replicate_on_cpu, "pointcept.engines.defaults")
     for name in (
-        "utils.misc", "engines.test", "engines.hooks.evaluator",
+        "utils.misc",
+        "engines.test",
+        "engines.hooks.evaluator",
         "models.point_transformer.point_transformer_seg",
-    ):  # fmt: skip
+    ):
         wrapt.register_post_import_hook(_allocate_on_cpu, f"pointcept.{name}")

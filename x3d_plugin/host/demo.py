@@ -31,28 +31,39 @@ def _config(out: Path, steps: int, train_rooms: int) -> dict[str, Any]:
     prepare = [dict(type="X3DHeight"), dict(type="X3DNormalizeColor")]
     dataset = dict(type="DefaultDataset", data_root=str(out / "data"))
     whole = dict(type="X3DWhole")
-    test_cfg = dict(
+    test_cfg: dict[str, Any] = dict(
         voxelize=whole, crop=None, post_transform=[collect("index")], aug_transform=[[]]
     )
     backbone = dict(
-        type="X3D-PointMetaBase", in_channels=4, num_classes=len(rooms.NAMES),
-        blocks=(2, 2, 2), strides=(4, 4, 4), radius=0.2, dropout=0.2,
-    )  # fmt: skip
+        type="X3D-PointMetaBase",
+        in_channels=4,
+        num_classes=len(rooms.NAMES),
+        blocks=(2, 2, 2),
+        strides=(4, 4, 4),
+        radius=0.2,
+        dropout=0.2,
+    )
     runtime = configs.read_config(configs.RUNTIME)
     return dict(x3d_demo=True, **runtime) | dict(
-        save_path=str(out), seed=0, num_worker=1, batch_size=BATCH,
-        epoch=-(-steps * BATCH // train_rooms), eval_epoch=1,
+        save_path=str(out),
+        seed=0,
+        num_worker=1,
+        batch_size=BATCH,
+        epoch=-(-steps * BATCH // train_rooms),
+        eval_epoch=1,
         hooks=[hook for hook in runtime["hooks"] if hook["type"] != "PreciseEvaluator"],
         model=dict(type="DefaultSegmentor", backbone=backbone, criteria=[dict(type="CrossEntropyLoss")]),
         optimizer=dict(type="AdamW", lr=0.01, weight_decay=1e-4),
         scheduler=dict(type="OneCycleLR", max_lr=0.01),
         data=dict(
-            num_classes=len(rooms.NAMES), ignore_index=-1, names=rooms.NAMES,
+            num_classes=len(rooms.NAMES),
+            ignore_index=-1,
+            names=rooms.NAMES,
             train=dict(dataset, split="train", transform=[*prepare, collect("segment")]),
             val=dict(dataset, split="val", transform=[*prepare, collect("segment")]),
             test=dict(dataset, split="val", transform=prepare, test_mode=True, test_cfg=test_cfg),
         ),
-    )  # fmt: skip
+    )
 
 
 def _batch(samples: list[Sample], transforms: list[dict[str, Any]], device: torch.device) -> Sample:
@@ -93,28 +104,21 @@ def _report(model: Backbone, batch: Sample, picture: Path) -> None:
         print(f"  {name:<10}{score:5.1f}")
     hidden = (truth == rooms.CEILING) | ((truth == rooms.WALL) & (coord[:, 2] > 0.6))
     shown = np.flatnonzero(~hidden[:POINTS])
-    draw_labels(
-        picture, coord[shown], dict(truth=truth[shown], prediction=predicted[shown]), rooms.NAMES
-    )
+    draw_labels(picture, coord[shown], dict(truth=truth[shown], prediction=predicted[shown]), rooms.NAMES)
 
 
 def run_demo(out: Path, steps: int, toolbox: Path | None) -> None:
     out, device = out.resolve(), default_device()
     config_path, checkpoint = out / "config.py", out / "model" / "model_last.pth"
     ours = config_path.is_file() and config_path.read_text().startswith(_FIRST_LINE)
-    if not ours and any(
-        (out / name).exists() for name in ("config.py", "model", "data", "prediction.png")
-    ):
+    if not ours and any((out / name).exists() for name in ("config.py", "model", "data", "prediction.png")):
         raise FileExistsError(
             f"{out} holds another run, which the demo would overwrite: choose another --out"
         )
     print("Generating rooms", flush=True)
     unseen, seen = (
         [rooms.furnished_room(seed, POINTS) for seed in seeds]
-        for seeds in (
-            range(UNSEEN_ROOMS),
-            range(UNSEEN_ROOMS, UNSEEN_ROOMS + min(ROOMS, steps * BATCH)),
-        )
+        for seeds in (range(UNSEEN_ROOMS), range(UNSEEN_ROOMS, UNSEEN_ROOMS + min(ROOMS, steps * BATCH)))
     )
     config = _config(out, steps, len(seen))
     configs.write_config(config_path, config)
@@ -129,7 +133,5 @@ def run_demo(out: Path, steps: int, toolbox: Path | None) -> None:
         launch("train", toolbox, [f"--config-file={config_path}"])
         weights = read_weights(checkpoint)
         load_whole(model, {key.removeprefix("backbone."): value for key, value in weights.items()})
-    _report(
-        model, _batch(unseen, config["data"]["val"]["transform"], device), out / "prediction.png"
-    )
+    _report(model, _batch(unseen, config["data"]["val"]["transform"], device), out / "prediction.png")
     print(f"\nSaved in {out}: config.py, model/model_last.pth and prediction.png")

@@ -72,9 +72,7 @@ def launch(mode: Mode, root: Path, arguments: Sequence[str]) -> None:
 
     args = defaults.default_argument_parser().parse_args(arguments)
     for key, _, value in (argument.partition("=") for argument in arguments):
-        if key.endswith(("weight", "save_path", "data_root")) and isinstance(
-            args.options[key], str
-        ):
+        if key.endswith(("weight", "save_path", "data_root")) and isinstance(args.options[key], str):
             args.options[key] = value  # the toolbox's parser drops the spaces from a path
     cfg = defaults.Config.fromfile(args.config_file)
     cfg.merge_from_dict(args.options or {})

@@ -6,9 +6,19 @@ from typing import Any, NoReturn
 
 # Imported without a guard, but called only by some models, datasets and loggers.
 OPTIONAL = (
-    "PIL", "h5py", "open3d", "peft", "spconv", "timm", "torch_cluster", "torch_geometric",
-    "torch_scatter", "torchvision", "transformers", "wandb",
-)  # fmt: skip
+    "PIL",
+    "h5py",
+    "open3d",
+    "peft",
+    "spconv",
+    "timm",
+    "torch_cluster",
+    "torch_geometric",
+    "torch_scatter",
+    "torchvision",
+    "transformers",
+    "wandb",
+)
 
 
 class _Missing(type):

@@ -15,9 +15,8 @@ def _clouds(
 
 
 def knn_query(
-    nsample: int, xyz: Tensor, offset: Tensor,
-    new_xyz: Tensor | None = None, new_offset: Tensor | None = None,
-) -> tuple[Tensor, Tensor]:  # fmt: skip
+    nsample: int, xyz: Tensor, offset: Tensor, new_xyz: Tensor | None = None, new_offset: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
     """Indices and distances, padded with -1 and 1e5."""
     index, squared = ops.knn(*_clouds(xyz, offset, new_xyz, new_offset), nsample)
     return index.masked_fill(squared.isinf(), -1), squared.sqrt().nan_to_num(posinf=1e5)
@@ -41,10 +40,15 @@ def grouping(
 
 
 def knn_query_and_group(
-    feat: Tensor, xyz: Tensor, offset: Tensor | None = None, new_xyz: Tensor | None = None,
-    new_offset: Tensor | None = None, idx: Tensor | None = None, nsample: int | None = None,
+    feat: Tensor,
+    xyz: Tensor,
+    offset: Tensor | None = None,
+    new_xyz: Tensor | None = None,
+    new_offset: Tensor | None = None,
+    idx: Tensor | None = None,
+    nsample: int | None = None,
     with_xyz: bool = False,
-) -> tuple[Tensor, Tensor]:  # fmt: skip
+) -> tuple[Tensor, Tensor]:
     if idx is None:
         if nsample is None or offset is None:
             raise ValueError("knn_query_and_group needs idx, or else nsample and offset")

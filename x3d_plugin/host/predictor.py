@@ -80,9 +80,12 @@ class Predictor(Run):
         return classes
 
     def __call__(
-        self, scan: Scan | Path | str | np.ndarray, *,
-        category: int | None = None, tile_points: int = TILE_POINTS,
-    ) -> np.ndarray:  # fmt: skip
+        self,
+        scan: Scan | Path | str | np.ndarray,
+        *,
+        category: int | None = None,
+        tile_points: int = TILE_POINTS,
+    ) -> np.ndarray:
         """Int32 labels in the scan's own order, or a classifier's one label, shape (1,).
 
         An array's columns are read like an .npy file's. A point with a NaN coordinate gets
@@ -121,8 +124,6 @@ def _spread(labels: np.ndarray, kept: np.ndarray, positions: torch.Tensor) -> np
     result, dropped = np.empty(len(positions), np.int32), np.ones(len(positions), bool)
     result[kept], dropped[kept] = labels, False
     if dropped.any():
-        clouds = (
-            Cloud(part, torch.tensor([len(part)])) for part in (positions[kept], positions[dropped])
-        )
+        clouds = (Cloud(part, torch.tensor([len(part)])) for part in (positions[kept], positions[dropped]))
         result[dropped] = labels[knn(next(clouds), next(clouds), 1)[0][:, 0].numpy()]
     return result

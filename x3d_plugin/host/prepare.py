@@ -38,9 +38,7 @@ _LAS_NAMES = {
 class _Survey:
     """What the config depends on, gathered one scan at a time."""
 
-    groups: list[list[Path]] = field(
-        default_factory=list
-    )  # blocks that stay on one side of the split
+    groups: list[list[Path]] = field(default_factory=list)  # blocks that stay on one side of the split
     counts: list[Counter[int]] = field(default_factory=list)  # of each group's codes
     spacings: list[float] = field(default_factory=list)
     heights: list[float] = field(default_factory=list)
@@ -52,43 +50,27 @@ def _codes(scan: Scan, name: str | None) -> tuple[np.ndarray, bool]:
     """The labels as integers, and whether they are LAS classification codes."""
     found = scan.find([name] if name else _LABEL_FIELDS)
     if found is None:
-        advice = (
-            suggestion(name, scan.fields) if name and scan.fields else f"it has {list(scan.fields)}"
-        )
-        raise ValueError(
-            f"{scan.path} has no field of labels: name one with --label-field; {advice}"
-        )
+        advice = suggestion(name, scan.fields) if name and scan.fields else f"it has {list(scan.fields)}"
+        raise ValueError(f"{scan.path} has no field of labels: name one with --label-field; {advice}")
     values = np.nan_to_num(scan.fields[found](), nan=-1)
     if (values != values.round()).any() or np.abs(values).max() >= 2**31:
         raise ValueError(f"the field {found} of {scan.path} holds other than small whole numbers")
-    return values.astype(np.int32), found == "classification" and scan.path.suffix.lower() in (
-        ".las",
-        ".laz",
-    )
+    return values.astype(np.int32), found == "classification" and scan.path.suffix.lower() in (".las", ".laz")
 
 
 def _spacing(coord: np.ndarray) -> float:
     """The side of the square of surface that a typical point has to itself."""
     probes = coord[:: 1 + len(coord) // 2000]
-    support, queries = (
-        Cloud(torch.from_numpy(part), torch.tensor([len(part)])) for part in (coord, probes)
-    )
+    support, queries = (Cloud(torch.from_numpy(part), torch.tensor([len(part)])) for part in (coord, probes))
     squared = knn(support, queries, 9)[1][:, -1]
     return math.sqrt(math.pi * float(squared.median()) / 8)
 
 
-def _add_scan(
-    survey: _Survey, path: Path, folder: Path, label_field: str | None, least: int
-) -> None:
+def _add_scan(survey: _Survey, path: Path, folder: Path, label_field: str | None, least: int) -> None:
     scan = read_scan(path)
     (codes, las), finite = _codes(scan, label_field), np.isfinite(scan.coord).all(1)
     coord = X3DHeight()(dict(coord=recentred(scan.coord[finite])))["coord"]
-    require(
-        len(coord) >= 20 * least,
-        f"the number of points in {path}",
-        len(coord),
-        f"{20 * least} or more",
-    )
+    require(len(coord) >= 20 * least, f"the number of points in {path}", len(coord), f"{20 * least} or more")
     arrays = {key: v[finite] for key in survey.features if (v := scan.attribute(key)) is not None}
     survey.features &= arrays.keys()
     survey.las_codes &= las
@@ -96,10 +78,7 @@ def _add_scan(
     survey.heights.append(float(np.percentile(coord[:, 2], 95)))
     arrays.update(coord=coord, segment=codes[finite])
     for number, rows in enumerate(split_evenly(coord, max(least, -(-len(coord) // BLOCK_POINTS)))):
-        block = (
-            folder
-            / f"{len(survey.spacings):04}_{re.sub(r'[^A-Za-z0-9]+', '_', path.stem)}_{number:03}"
-        )
+        block = folder / f"{len(survey.spacings):04}_{re.sub(r'[^A-Za-z0-9]+', '_', path.stem)}_{number:03}"
         block.mkdir()
         for key, values in arrays.items():
             np.save(block / f"{key}.npy", values[rows])
@@ -108,14 +87,7 @@ def _add_scan(
             survey.counts.append(Counter())
         survey.groups[-1].append(block)
         survey.counts[-1].update(
-            dict(
-                zip(
-                    *(
-                        part.tolist()
-                        for part in np.unique(arrays["segment"][rows], return_counts=True)
-                    )
-                )
-            )
+            dict(zip(*(part.tolist() for part in np.unique(arrays["segment"][rows], return_counts=True))))
         )
 
 
@@ -138,19 +110,16 @@ def _config_text(lines: dict[str, Any], data: dict[str, Any]) -> str:
         setting = re.search(rf"^{names} = .*?(?=  # |$)", text, re.MULTILINE)
         assert setting is not None
         text = f"{text[: setting.start()]}{names} = {value!r}{text[setting.end() :]}"
-    return f"{text}\n# For `x3d predict`: each class's label in the scans, and what was done to each whole scan.\ndata.update({data!r})\n"
+    note = "For `x3d predict`: each class's label in the scans, and what was done to each whole scan."
+    return f"{text}\n# {note}\ndata.update({data!r})\n"
 
 
 def _finish(
     survey: _Survey, folder: Path, out: Path, ignore: Sequence[int] | None, fraction: float
 ) -> dict[str, Any]:
     ignored = (_LAS_UNLABELLED if survey.las_codes else ()) if ignore is None else ignore
-    codes = sorted(
-        code for code in set().union(*survey.counts) if code >= 0 and code not in ignored
-    )
-    require(
-        2 <= len(codes) <= MOST_CLASSES, "the number of classes", len(codes), f"2 to {MOST_CLASSES}"
-    )
+    codes = sorted(code for code in set().union(*survey.counts) if code >= 0 and code not in ignored)
+    require(2 <= len(codes) <= MOST_CLASSES, "the number of classes", len(codes), f"2 to {MOST_CLASSES}")
     counts = np.array([[count[code] for code in codes] for count in survey.counts])
     held, blocks = _held_out(counts, fraction), Counter[str]()
     for number, group in enumerate(survey.groups):
@@ -165,31 +134,21 @@ def _finish(
             block.rename(folder / split / block.name)
             blocks[split] += 1
     require(
-        len(blocks) == 2,
-        "the labelled blocks",
-        dict(blocks),
-        "some for training and some for validation",
+        len(blocks) == 2, "the labelled blocks", dict(blocks), "some for training and some for validation"
     )
-    grid, points = (
-        float(f"{np.median(survey.spacings):.2g}"),
-        int(counts.sum() - counts[held].sum()),
-    )
+    grid, points = (float(f"{np.median(survey.spacings):.2g}"), int(counts.sum() - counts[held].sum()))
     require(grid > 0, "the points' spacing", grid, "distinct points")
     crop = min(CROP, max(1000, points // blocks["train"]))
     batch = 8 if points > 1_000_000 else 4
     steps = min(max(400, 100 * points // (batch * crop)), 75_000)
     features = (*sorted(survey.features), "height")
     height = dict(
-        type="X3DHeight",
-        percentile=None,
-        unit=float(f"{max(np.median(survey.heights) / 3, grid):.2g}"),
+        type="X3DHeight", percentile=None, unit=float(f"{max(np.median(survey.heights) / 3, grid):.2g}")
     )
     return {
         "_base_": [configs.RUNTIME.name],
         "root": str(out),
-        "names": [
-            (_LAS_NAMES if survey.las_codes else {}).get(code, f"class {code}") for code in codes
-        ],
+        "names": [(_LAS_NAMES if survey.las_codes else {}).get(code, f"class {code}") for code in codes],
         "features, channels": (features, len(features) + 2 * ("color" in features)),
         "grid_size": grid,
         "height": height,
@@ -205,9 +164,7 @@ def prepare(
     ignore: Sequence[int] | None = None, val_fraction: float = 0.2,
 ) -> dict[str, Any]:  # fmt: skip
     """Write `out` whole or not at all, and return the settings chosen. A source may be a folder."""
-    require(
-        0 < val_fraction < 1, "the validation fraction", val_fraction, "a number between 0 and 1"
-    )
+    require(0 < val_fraction < 1, "the validation fraction", val_fraction, "a number between 0 and 1")
     out = out.resolve()
     if out.exists() and any(out.iterdir()):
         raise FileExistsError(f"{out} is not empty: choose another folder")
@@ -232,7 +189,5 @@ def _scans_in(source: Path) -> list[Path]:
     named = (path for path in sorted(source.rglob("[!.]*")) if path.suffix.lower() in READERS)
     paths = [path for path in named if path.stem.lower() not in ("readme", "license", "licence")]
     if not paths:
-        raise FileNotFoundError(
-            f"{source} holds no scan; expected files such as {' '.join(READERS)}"
-        )
+        raise FileNotFoundError(f"{source} holds no scan; expected files such as {' '.join(READERS)}")
     return paths

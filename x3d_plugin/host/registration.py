@@ -44,9 +44,7 @@ def _refuse_partial_load(model: Backbone, state: dict[str, Any], prefix: str, *_
     ours, theirs = ({k: v for k, v in side.items() if not k.startswith("head.")} for side in sides)
     check_fit(ours, model.describe(), theirs, "the checkpoint's backbone")
     if missing := sorted(sides[0].keys() - given.keys()):
-        warnings.warn(
-            f"the checkpoint lacks {', '.join(missing)}, which start afresh", stacklevel=1
-        )
+        warnings.warn(f"the checkpoint lacks {', '.join(missing)}, which start afresh", stacklevel=1)
 
 
 def _entry(family: type[Backbone]) -> type:

@@ -9,7 +9,7 @@ from ..analysis import distortions
 from ..analysis.metrics import class_iou
 from ..io.configs import steps_of
 from .runs import Run, seeded
-from .transforms import Sample, per_point_keys
+from .transforms import Sample, category_of, per_point_keys
 
 RATIOS, ANGLES, SCALES = (0, 0.1, 0.2, 0.3, 0.4), (0, 15, 45, 90, 180), (0.6, 0.8, 1, 1.25, 1.6)
 METRICS = dict(semseg="mIoU", cls="accuracy", partseg="instance mIoU")
@@ -33,7 +33,7 @@ def _score(run: Run, samples: Iterable[Sample]) -> float:
 
 def _mixed(samples: list[Sample], same: bool | None, ratio: float) -> list[Sample]:
     """A sample with no donor of the kind asked for is left out. The donor's points are not scored."""
-    kinds = np.array([np.ravel(s.get("cls_token", s.get("category", 0)))[0] for s in samples])
+    kinds = np.array([category_of(sample) for sample in samples])
     result = []
     for number, sample in enumerate(samples):
         fits = np.ones(len(kinds), bool) if same is None else (kinds == kinds[number]) == same
@@ -50,9 +50,7 @@ def _mixed(samples: list[Sample], same: bool | None, ratio: float) -> list[Sampl
 def robustness(run: Run, samples: list[Sample]) -> dict[str, dict[str, dict[Any, float]]]:
     up = next(steps_of(run.steps, "X3DHeight"), {}).get("axis", 2)
     donors = (
-        {"another cloud": None}
-        if run.task == "semseg"
-        else {"same category": True, "other category": False}
+        {"another cloud": None} if run.task == "semseg" else {"same category": True, "other category": False}
     )
     mixes: dict[str, dict[Any, float]] = {}
     for name, same in donors.items():

@@ -3,6 +3,7 @@
 import contextlib
 import importlib.util
 import random
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -47,9 +48,7 @@ def _locate(path: Path) -> tuple[Path, Path]:
     if not checkpoint.is_file():
         raise FileNotFoundError(f"there is no checkpoint at {checkpoint}")
     if not (folder / "config.py").is_file():
-        raise FileNotFoundError(
-            f"there is no config.py in {folder}, to say what {checkpoint.name} is"
-        )
+        raise FileNotFoundError(f"there is no config.py in {folder}, to say what {checkpoint.name} is")
     return folder / "config.py", checkpoint
 
 
@@ -64,7 +63,7 @@ class Run:
         if "model" not in self.config or "val" not in self.config.get("data", {}):
             raise ValueError(f"{config} has no `model` or no `data.val`; expected a toolbox config")
         self.model = self._load(weights).to(self.device).eval()
-        self.backbone = getattr(self.model, "backbone", self.model)
+        self.backbone: Any = getattr(self.model, "backbone", self.model)
         kind = self.config["model"]["type"]
         self.task = "cls" if "Classifier" in kind else "partseg" if "Part" in kind else "semseg"
         self.steps = self.config["data"]["val"]["transform"]
@@ -104,12 +103,11 @@ class Run:
             # Importing it by name would load the toolbox's whole zoo.
             source = self.activate_toolbox() / "pointcept" / "datasets" / "transform.py"
             spec: Any = importlib.util.spec_from_file_location("pointcept.transform_alone", source)
-            spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+            module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+            spec.loader.exec_module(module)
             classes |= module.TRANSFORMS.module_dict
         return [
-            choose("transform", step["type"], classes)(
-                **{k: v for k, v in step.items() if k != "type"}
-            )
+            choose("transform", step["type"], classes)(**{k: v for k, v in step.items() if k != "type"})
             for step in steps
         ]
 
@@ -121,8 +119,4 @@ class Run:
     @torch.no_grad()
     def logits(self, batch: Mapping[str, Tensor]) -> Tensor:
         out = self.model({key: value.to(self.device) for key, value in batch.items()})
-        return (
-            out
-            if isinstance(out, Tensor)
-            else out["cls_logits" if self.task == "cls" else "seg_logits"]
-        )
+        return out if isinstance(out, Tensor) else out["cls_logits" if self.task == "cls" else "seg_logits"]

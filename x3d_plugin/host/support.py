@@ -16,9 +16,7 @@ from . import cpu, missing, pointops
 def has_pointops() -> bool:
     """Whether the toolbox's own extension can serve this machine."""
     try:
-        return torch.cuda.is_available() and hasattr(
-            importlib.import_module("pointops"), "knn_query"
-        )
+        return torch.cuda.is_available() and hasattr(importlib.import_module("pointops"), "knn_query")
     except ImportError:
         return False
 

@@ -22,14 +22,18 @@ class Segmentor(nn.Module, HookBase):
     the run. The toolbox's `ModelHook` tells the model how far the run is.
     """
 
+    trainer: Any
     task: ClassVar[str] = "semseg"
     target: ClassVar[str] = "segment"
     output: ClassVar[str] = "seg_logits"
 
     def __init__(
-        self, backbone: Mapping[str, Any], criteria: Sequence[Mapping[str, Any]],
-        auxiliary_weight: float = 0.25, auxiliary_decay: float = 0.003,
-    ) -> None:  # fmt: skip
+        self,
+        backbone: Mapping[str, Any],
+        criteria: Sequence[Mapping[str, Any]],
+        auxiliary_weight: float = 0.25,
+        auxiliary_decay: float = 0.003,
+    ) -> None:
         super().__init__()
         self.backbone, self.criteria = build_model(backbone), build_criteria(criteria)
         if not isinstance(self.backbone, Backbone):
@@ -58,8 +62,7 @@ class Segmentor(nn.Module, HookBase):
                 self.auxiliary_weight * self.auxiliary_decay**self.progress,
             )
             return dict(
-                loss=self.criteria(logits, data[self.target]) + weight * extra,
-                auxiliary=extra.detach(),
+                loss=self.criteria(logits, data[self.target]) + weight * extra, auxiliary=extra.detach()
             )
         logits = self.backbone(data)
         result = dict(loss=self.criteria(logits, data[self.target])) if self.target in data else {}
@@ -82,9 +85,7 @@ class PartSegmentor(Segmentor):
         o = self.backbone.options
         fits = (len(parts), sum(parts)) == (o.num_categories, o.num_classes)
         require(fits, "parts", parts, f"{o.num_categories} counts that sum to {o.num_classes}")
-        self.register_buffer(
-            "owner", torch.repeat_interleave(torch.tensor(parts)), persistent=False
-        )
+        self.register_buffer("owner", torch.repeat_interleave(torch.tensor(parts)), persistent=False)
 
     def predict(self, logits: Tensor, data: Mapping[str, Any]) -> Tensor:
         rows = torch.arange(len(logits), device=logits.device)

@@ -17,9 +17,7 @@ def find(given: Path | None = None) -> Path | None:
     if (root / "pointcept" / "engines").is_dir() and (root / "tools" / "train.py").is_file():
         return root
     if named:
-        raise ValueError(
-            f"{root} is not a Pointcept checkout: it lacks pointcept/ or tools/train.py"
-        )
+        raise ValueError(f"{root} is not a Pointcept checkout: it lacks pointcept/ or tools/train.py")
     return None
 
 

@@ -32,6 +32,11 @@ def per_point_keys(sample: Sample) -> list[str]:
     return list(sample.get("index_valid_keys", _PER_POINT))
 
 
+def category_of(sample: Sample) -> int:
+    """An object's category; 0 for a scene."""
+    return np.asarray(sample.get("cls_token", sample.get("category", 0))).item()
+
+
 def attach(sample: Sample, key: str, values: np.ndarray) -> Sample:
     sample["index_valid_keys"] = list(dict.fromkeys([*per_point_keys(sample), key]))
     sample[key] = values
@@ -54,9 +59,7 @@ class X3DHeight:
     def __call__(self, sample: Sample) -> Sample:
         coord = sample["coord"] = sample["coord"].copy()
         if self.percentile is not None:
-            coord[:, self.axis] -= np.percentile(
-                coord[:, self.axis], self.percentile, method="higher"
-            )
+            coord[:, self.axis] -= np.percentile(coord[:, self.axis], self.percentile, method="higher")
         return attach(sample, "height", (coord[:, [self.axis]] / self.unit).astype(np.float32))
 
 
@@ -68,10 +71,9 @@ class X3DCenter:
     anchor: str = "mean"
 
     def __call__(self, sample: Sample) -> Sample:
-        coord, find = sample["coord"], choose("anchor", self.anchor, dict(mean=np.mean, min=np.min))
-        sample["coord"] = (coord - find(coord.astype(np.float64), 0) * [1, 1, 0]).astype(
-            coord.dtype
-        )
+        anchors: dict[str, Any] = dict(mean=np.mean, min=np.min)
+        coord, find = sample["coord"], choose("anchor", self.anchor, anchors)
+        sample["coord"] = (coord - find(coord.astype(np.float64), 0) * [1, 1, 0]).astype(coord.dtype)
         return sample
 
 
@@ -85,7 +87,7 @@ class X3DResample:
 
     def __call__(self, sample: Sample) -> Sample:
         coord = sample["coord"]
-        orders = dict(
+        orders: dict[str, Any] = dict(
             random=np.random.permutation, first=np.arange, farthest=lambda _: self._farthest(coord)
         )
         rows = np.resize(choose("way to resample", self.how, orders)(len(coord)), self.count)
@@ -106,11 +108,7 @@ class X3DDropFeature:
     p: float = 0.2
 
     def __call__(self, sample: Sample) -> Sample:
-        return (
-            sample | {self.key: np.zeros_like(sample[self.key])}
-            if np.random.rand() < self.p
-            else sample
-        )
+        return sample | {self.key: np.zeros_like(sample[self.key])} if np.random.rand() < self.p else sample
 
 
 @_transform
@@ -130,16 +128,11 @@ class X3DCutMix:
     def __call__(self, sample: Sample) -> Sample:
         from ..analysis.distortions import cut_mix  # it imports SciPy, which is slow to load
 
-        kind = (
-            int(np.ravel(sample.get("cls_token", sample.get("category", 0)))[0])
-            * self.same_category
-        )
+        kind = category_of(sample) * self.same_category
         donor, self._recent[kind] = self._recent.get(kind), copy.deepcopy(sample)
         if donor is None or np.random.rand() >= self.p:
             return sample
-        mixed, rows = cut_mix(
-            sample, donor, np.random.uniform(0, self.ratio), per_point_keys(sample)
-        )
+        mixed, rows = cut_mix(sample, donor, np.random.uniform(0, self.ratio), per_point_keys(sample))
         if "category" in sample and np.random.rand() < len(rows) / len(sample["coord"]):
             mixed["category"] = donor["category"]
         return mixed
@@ -195,9 +188,7 @@ class X3DCollect:
     def __call__(self, sample: Sample) -> Sample:
         missing = [key for key in (*self.keys, *self.feat_keys) if key not in sample]
         if missing:
-            raise ValueError(
-                f"the config needs {', '.join(missing)}, but the sample has {list(sample)}"
-            )
+            raise ValueError(f"the config needs {', '.join(missing)}, but the sample has {list(sample)}")
         batch = {key: self._tensor(sample[key]) for key in self.keys}
         feat = np.concatenate([sample[key] for key in self.feat_keys], 1, dtype=np.float32)
         return dict(batch, feat=torch.from_numpy(feat), offset=torch.tensor([len(feat)]))

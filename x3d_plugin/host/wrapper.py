@@ -35,9 +35,8 @@ def _accept_host_weights(blocks: nn.Module, state: dict[str, Any], prefix: str, 
 
 
 def wrap(
-    host: str, after: Sequence[tuple[str, int]], x3d: bool | Mapping[str, Any] = True,
-    **host_options: Any,
-) -> nn.Module:  # fmt: skip
+    host: str, after: Sequence[tuple[str, int]], x3d: bool | Mapping[str, Any] = True, **host_options: Any
+) -> nn.Module:
     """The backbone of type `host`, with a block after each (submodule's name, channels) in `after`.
 
     It is the host's own module, so its parameters keep their names; ours are under `x3d`.

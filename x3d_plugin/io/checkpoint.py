@@ -29,9 +29,7 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
             contents = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # a damaged pickle can raise anything
         culprit = re.search(r"GLOBAL (\S+)", str(error))
-        cause = (
-            f"loading it would run {culprit[1]}" if culprit else "it is damaged or of another kind"
-        )
+        cause = f"loading it would run {culprit[1]}" if culprit else "it is damaged or of another kind"
         raise ValueError(f"{path} is not a checkpoint that can be read safely: {cause}") from error
     if not isinstance(contents, dict):
         raise ValueError(f"{path} holds a {type(contents).__name__}; expected a checkpoint's dict")

@@ -22,11 +22,7 @@ def shipped() -> dict[str, Path]:
 
 def find_config(name: str) -> Path:
     """A config by its path or its shipped name."""
-    return (
-        Path(name)
-        if Path(name).is_file()
-        else choose("config", name.removesuffix(".py"), shipped())
-    )
+    return Path(name) if Path(name).is_file() else choose("config", name.removesuffix(".py"), shipped())
 
 
 def merged(base: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -60,18 +56,14 @@ def steps_of(node: Any, kind: str) -> Iterator[dict[str, Any]]:
 
 def write_config(path: Path, config: Mapping[str, Any]) -> None:
     """Every value is written as a literal, so that text stays text."""
-    lines = (
-        f"{name} = {pprint.pformat(value, sort_dicts=False)}\n" for name, value in config.items()
-    )
+    lines = (f"{name} = {pprint.pformat(value, sort_dicts=False)}\n" for name, value in config.items())
     write_text(path, "".join(lines))
 
 
 def copy_shipped(folder: Path, force: bool = False) -> list[Path]:
     """Copy the configs and their bases into a toolbox's `configs/`, and return those written."""
     texts = {folder / p.relative_to(SHIPPED): p.read_text() for p in sorted(SHIPPED.rglob("*.py"))}
-    texts = {
-        path: text for path, text in texts.items() if not path.exists() or path.read_text() != text
-    }
+    texts = {path: text for path, text in texts.items() if not path.exists() or path.read_text() != text}
     edited = [str(path) for path in texts if path.exists()]
     if edited and not force:
         raise FileExistsError(f"{', '.join(edited)} differ from the shipped; --force replaces them")

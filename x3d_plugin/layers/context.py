@@ -13,9 +13,12 @@ Arrangement = Literal["parallel", "local_first", "context_first", "unlimited"]
 
 
 def _written_out(
-    feat: Tensor, hood: Neighbourhood,
-    value: Tensor | None = None, gate: Tensor | None = None, pos: Tensor | None = None,
-) -> Tensor:  # fmt: skip
+    feat: Tensor,
+    hood: Neighbourhood,
+    value: Tensor | None = None,
+    gate: Tensor | None = None,
+    pos: Tensor | None = None,
+) -> Tensor:
     """The edge features (M, K, C) that `edge_pool` would pool."""
     edges = feat if feat.dim() == 3 else group(feat, hood, value=value)
     if gate is not None:
@@ -38,16 +41,11 @@ class ContextPool(nn.Module):
     """
 
     def __init__(
-        self,
-        channels: int,
-        reduce: Literal["mean", "max"] = "mean",
-        arrangement: Arrangement = "parallel",
+        self, channels: int, reduce: Literal["mean", "max"] = "mean", arrangement: Arrangement = "parallel"
     ) -> None:
         super().__init__()
         self.reduce, self.arrangement = reduce, arrangement
-        self.join = Dense(
-            channels * (1 if arrangement.endswith("first") else 2), channels, bias=True
-        )
+        self.join = Dense(channels * (1 if arrangement.endswith("first") else 2), channels, bias=True)
         self.mix = Dense(channels, channels, bias=True)
 
     def _context(self, feat: Tensor, hood: Neighbourhood, **maps: Any) -> Tensor:

@@ -56,22 +56,19 @@ class Dropout(nn.Dropout):
 class Dense(nn.Module):
     """(N, in_channels) to (N, out_channels). In evaluation the BatchNorm folds into the product."""
 
-    def __init__(
-        self, in_channels: int, out_channels: int, *, relu: bool = True, bias: bool = False
-    ) -> None:
+    def __init__(self, in_channels: int, out_channels: int, *, relu: bool = True, bias: bool = False) -> None:
         super().__init__()
         self.linear = nn.Linear(in_channels, out_channels, bias=bias)
         self.norm = nn.BatchNorm1d(out_channels)
         self.relu = relu
 
-    def forward(
-        self, x: Tensor, residual: Tensor | None = None, coarse: Sequence[Coarse] = ()
-    ) -> Tensor:
+    def forward(self, x: Tensor, residual: Tensor | None = None, coarse: Sequence[Coarse] = ()) -> Tensor:
         """Each `(y, spread)` in `coarse` appends the columns `spread(y)` to `x`.
 
         `spread` is linear, so `y` is multiplied first, while it has few rows.
         """
-        weight, scale, shift = self.linear.weight, None, self.linear.bias
+        shift: Tensor | None = self.linear.bias
+        weight, scale = self.linear.weight, None
         frozen = not uses_batch(self.norm, x.shape[0])
         if frozen:
             scale, shift = frozen_fold(self.norm)

@@ -36,10 +36,7 @@ class ImplicitMLP(EdgeKernel):
 class ExplicitMLP(EdgeKernel):
     def __init__(self, width: int, in_channels: int, out_channels: int) -> None:
         super().__init__()
-        self.on_relation, self.on_feature = (
-            Dense(width, out_channels),
-            Dense(in_channels, out_channels),
-        )
+        self.on_relation, self.on_feature = (Dense(width, out_channels), Dense(in_channels, out_channels))
 
     def message(self, relation: Tensor, feat: Tensor) -> Tensor:
         return self.on_relation(relation) + self.on_feature(feat)

@@ -33,9 +33,13 @@ class StructureEmbedding(nn.Module):
     """
 
     def __init__(
-        self, structure: str = "pointhop", hidden: int = 32, denoise: bool = True,
-        absolute: bool = False, neighbours: int = 32,
-    ) -> None:  # fmt: skip
+        self,
+        structure: str = "pointhop",
+        hidden: int = 32,
+        denoise: bool = True,
+        absolute: bool = False,
+        neighbours: int = 32,
+    ) -> None:
         super().__init__()
         self.structure = choose("structure", structure, STRUCTURES)(neighbours)
         self.absolute = absolute
@@ -76,9 +80,7 @@ class StructureKernel(nn.Module):
     is (M, 3, C), each entry divided by its root mean square over the cloud's centres.
     """
 
-    def __init__(
-        self, channels: int, hidden: int = 32, norm: Literal["batch", "rms"] = "batch"
-    ) -> None:
+    def __init__(self, channels: int, hidden: int = 32, norm: Literal["batch", "rms"] = "batch") -> None:
         super().__init__()
         self.rows = choose("kernel_norm", norm, {"batch": 4, "rms": 3})
         self.generator = nn.Linear(hidden, self.rows * channels)

@@ -37,7 +37,7 @@ def gam(hood: Neighbourhood) -> Tensor:
 
 
 def repsurf(hood: Neighbourhood) -> Tensor:
-    """Centre minus neighbour; the neighbour's normal and plane offset; its radius, polar angle and azimuth."""
+    """Centre minus neighbour; the neighbour's normal, plane offset and spherical coordinates."""
     support, (x, y, z) = hood.support, hood.delta.split(1, dim=2)
     normal = surface_normals(nearest(support, support, 9).delta)
     plane = torch.cat([normal, (normal * support.coord).sum(1, keepdim=True)], 1)[hood.index]

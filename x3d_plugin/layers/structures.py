@@ -139,6 +139,4 @@ class LinearReconstruction(Structure):
         system = scatter + ridge * torch.eye(3, dtype=d.dtype, device=d.device)
         weights = 1 - d @ torch.linalg.solve_ex(system, d.sum(1)[..., None]).result
         weights = weights[..., 0] * (d != 0).any(2)
-        return (weights * (self.channels / weights.sum(1, keepdim=True).clamp(min=1e-12))).to(
-            delta.dtype
-        )
+        return (weights * (self.channels / weights.sum(1, keepdim=True).clamp(min=1e-12))).to(delta.dtype)

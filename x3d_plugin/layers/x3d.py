@@ -32,12 +32,8 @@ class X3DOptions:
     def context_pool(self, channels: int) -> ContextPool | None:
         return ContextPool(channels, self.ncp, self.arrangement) if self.ncp else None
 
-    def structure_kernel(
-        self, channels: int, neighbours: int
-    ) -> tuple[StructureEmbedding, StructureKernel]:
-        embedding = StructureEmbedding(
-            self.structure, self.hidden, self.denoise, self.absolute, neighbours
-        )
+    def structure_kernel(self, channels: int, neighbours: int) -> tuple[StructureEmbedding, StructureKernel]:
+        embedding = StructureEmbedding(self.structure, self.hidden, self.denoise, self.absolute, neighbours)
         return embedding, StructureKernel(channels, self.hidden, self.kernel_norm)
 
 
@@ -48,9 +44,7 @@ class X3DBlock(nn.Module):
     `gate=False` leaves out the static position encoding, for callers that apply their own.
     """
 
-    def __init__(
-        self, channels: int, neighbours: int = 32, gate: bool = True, **options: Any
-    ) -> None:
+    def __init__(self, channels: int, neighbours: int = 32, gate: bool = True, **options: Any) -> None:
         super().__init__()
         self.options = o = parse(X3DOptions, options)
         self.gate = PositionEncoding(channels) if gate else None

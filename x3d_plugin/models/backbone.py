@@ -69,9 +69,7 @@ class StridedOptions(Options):
 
     def check_strides(self, count: int) -> None:
         fits = len(self.strides) == count > 0 and min(self.strides) > 1
-        require(
-            fits, "strides", self.strides, f"{count} numbers above 1, to suit blocks={self.blocks}"
-        )
+        require(fits, "strides", self.strides, f"{count} numbers above 1, to suit blocks={self.blocks}")
 
 
 class Backbone(nn.Module):
@@ -133,7 +131,8 @@ class Backbone(nn.Module):
         return None
 
     def forward(self, data: Mapping[str, Any]) -> Tensor:
-        return self.run(*self.prepare(data), data)
+        pyramid, feat = self.prepare(data)
+        return self.run(pyramid, feat, data)
 
     def trace(self, data: Mapping[str, Any]) -> tuple[Tensor, list[Traced]]:
         """The output, and each encoder stage's features with the neighbourhood that made them."""
@@ -158,10 +157,7 @@ class Backbone(nn.Module):
         if reach is not None and max(cloud.sizes) >= spacing.MIN_POINTS:
             self._spacing_seen = True
             spacing.warn_if_sparse(cloud.probed[: spacing.PROBES], reach)
-        facts, dtype = (
-            cloud.probed[0 if reach is None else spacing.PROBES :],
-            next(self.parameters()).dtype,
-        )
+        facts, dtype = (cloud.probed[0 if reach is None else spacing.PROBES :], next(self.parameters()).dtype)
         return sampler.pyramid(self._in_precision(cloud, dtype), facts), data["feat"].to(dtype)
 
     def _in_precision(self, cloud: Cloud, dtype: torch.dtype) -> Cloud:

@@ -59,16 +59,15 @@ class Stage(nn.Module):
     """A downsampling block, then residual blocks that share one neighbourhood and `position`."""
 
     def __init__(
-        self, down: nn.Module, skip: nn.Module | None, blocks: list[ResidualBlock],
-        position: nn.Module | None,
-    ) -> None:  # fmt: skip
+        self, down: nn.Module, skip: nn.Module | None, blocks: list[ResidualBlock], position: nn.Module | None
+    ) -> None:
         super().__init__()
         self.down, self.skip = down, skip
         self.position, self.blocks = position, nn.ModuleList(blocks)
 
     def downsample(self, feat: Tensor, hood: Neighbourhood) -> Tensor:
         pooled = self.down(feat, hood)
-        if self.skip is None:
+        if self.skip is None or hood.origin is None:
             return pooled
         return (pooled + self.skip(feat.index_select(0, hood.origin))).relu_()
 
@@ -116,13 +115,8 @@ class BallNet(Backbone):
             else:
                 down = ImplicitBlock(width // 2, width, **o.implicit)
             skip = Linear(width // 2, width) if o.down_residual else None
-            blocks = [
-                ResidualBlock(self.make_aggregate(width), width, o.expansion)
-                for _ in range(count - 1)
-            ]
-            self.stages.append(
-                Stage(down, skip, blocks, self.make_position(width) if blocks else None)
-            )
+            blocks = [ResidualBlock(self.make_aggregate(width), width, o.expansion) for _ in range(count - 1)]
+            self.stages.append(Stage(down, skip, blocks, self.make_position(width) if blocks else None))
         if o.task == "cls":
             self.summit = self.make_summit([widths[-1]] * (o.down_layers + 1))
             self.out_channels, hidden = widths[-1], [512, 256]

@@ -38,9 +38,7 @@ class Decoder(nn.Module):
             self.join.append(Dense(fine + coarse + (0 if level else extra_channels), fine))
             self.mix.append(Dense(fine, fine))
 
-    def forward(
-        self, pyramid: Pyramid, feats: list[Tensor], extra: Sequence[Coarse] = ()
-    ) -> Tensor:
+    def forward(self, pyramid: Pyramid, feats: list[Tensor], extra: Sequence[Coarse] = ()) -> Tensor:
         """Empties `feats`, so that inference frees each level as it goes."""
         feat = feats.pop()
         for level in reversed(range(len(feats))):

@@ -40,13 +40,9 @@ class DeLAOptions(StridedOptions):
         fits = len(self.channels) == len(self.blocks) > 1 and min(self.channels) > 0
         require(fits, "channels", self.channels, "a positive width for each of two or more stages")
         require(self.grid_size > 0, "grid_size", self.grid_size, "a positive number")
-        require(
-            self.encoding_channels >= 4, "encoding_channels", self.encoding_channels, "4 or more"
-        )
+        require(self.encoding_channels >= 4, "encoding_channels", self.encoding_channels, "4 or more")
         for name in ("drop_path", "drop_stage"):
-            require(
-                0 <= getattr(self, name) < 1, name, getattr(self, name), "a probability below 1"
-            )
+            require(0 <= getattr(self, name) < 1, name, getattr(self, name), "a probability below 1")
         if self.strides:
             self.check_strides(len(self.blocks) - 1)
 
@@ -68,7 +64,7 @@ def _projection(in_channels: int, out_channels: int, weight: float) -> Dense:
 
 
 class Residual(nn.Module):
-    """Adds to a fresh branch, in place; in training, dropout removes it from whole clouds (stochastic depth)."""
+    """Adds to a fresh branch, in place. Dropout removes it from whole clouds: stochastic depth."""
 
     def __init__(self, rate: float) -> None:
         super().__init__()
@@ -86,10 +82,7 @@ class Difference(nn.Module):
 
     def __init__(self, in_channels: int, out_channels: int, weight: float = 0) -> None:
         super().__init__()
-        self.linear, self.norm = (
-            Linear(in_channels, out_channels, False),
-            _norm(out_channels, weight),
-        )
+        self.linear, self.norm = (Linear(in_channels, out_channels, False), _norm(out_channels, weight))
 
     def forward(self, feat: Tensor, hood: Neighbourhood) -> Tensor:
         feat = self.linear(feat)
@@ -137,17 +130,12 @@ class SpatialEncoding(nn.Module):
             return torch.cat([self._pooled(self._hidden(feat, maps, part), part) for part in parts])
         pairs = zip(self._hidden(feat, maps, hood).split(parts[0].index.numel()), parts)
         return torch.cat(
-            [
-                checkpoint(self._pooled, *pair, use_reentrant=False, preserve_rng_state=False)
-                for pair in pairs
-            ]
+            [checkpoint(self._pooled, *pair, use_reentrant=False, preserve_rng_state=False) for pair in pairs]
         )
 
 
 class Stage(nn.Module):
-    def __init__(
-        self, o: DeLAOptions, level: int, rates: list[float], x3d: dict[str, Any] | None
-    ) -> None:
+    def __init__(self, o: DeLAOptions, level: int, rates: list[float], x3d: dict[str, Any] | None) -> None:
         super().__init__()
         channels, small = o.channels[level], o.encoding_channels
         self.level = level
@@ -157,10 +145,7 @@ class Stage(nn.Module):
             self.encoding = SpatialEncoding(0, small // 2, small)
             self.widen: nn.Module = _projection(small, channels, 0.2)
         else:
-            self.encoding, self.norm = (
-                SpatialEncoding(o.in_channels, small, channels),
-                _norm(channels, 0.8),
-            )
+            self.encoding, self.norm = (SpatialEncoding(o.in_channels, small, channels), _norm(channels, 0.8))
         self.x3d = None if x3d is None else X3DBlock(channels // 4, o.neighbours, **x3d)
         if x3d is not None:
             self.to_x3d = Dense(channels, channels // 4)
@@ -194,9 +179,7 @@ class Lateral(nn.Module):
         self.norm, self.linear = _norm(channels, weight), Linear(channels, width, bias)
 
     def forward(self, feat: Tensor, residual: Tensor | None = None) -> Tensor:
-        return linear(
-            normalise(self.norm, feat), self.linear.weight, self.linear.bias, residual=residual
-        )
+        return linear(normalise(self.norm, feat), self.linear.weight, self.linear.bias, residual=residual)
 
 
 def _initialise(module: nn.Module, momentum: float) -> None:
@@ -242,18 +225,30 @@ class DeLA(Backbone, name="X3D-DeLA"):
     variants = {
         "s3dis": dict(blocks=(4, 4, 8, 4), channels=(64, 128, 256, 512), width=256),
         "scannet": dict(
-            blocks=(4, 4, 4, 8, 4), channels=(64, 96, 160, 288, 512), width=288,
-            grid_size=0.02, drop_stage=0.2,
+            blocks=(4, 4, 4, 8, 4),
+            channels=(64, 96, 160, 288, 512),
+            width=288,
+            grid_size=0.02,
+            drop_stage=0.2,
         ),
         "modelnet": dict(
-            _OBJECTS, blocks=(4, 4, 4), channels=(96, 192, 384), width=2048,
-            strides=(4, 4), grid_size=0.05, dropout=0.5,
+            _OBJECTS,
+            blocks=(4, 4, 4),
+            channels=(96, 192, 384),
+            width=2048,
+            strides=(4, 4),
+            grid_size=0.05,
+            dropout=0.5,
         ),
         "shapenetpart": dict(
-            _OBJECTS, blocks=(4, 4, 4, 4), channels=(96, 192, 320, 512), width=320,
-            strides=(4, 3, 3), grid_size=0.03,
+            _OBJECTS,
+            blocks=(4, 4, 4, 4),
+            channels=(96, 192, 320, 512),
+            width=320,
+            strides=(4, 3, 3),
+            grid_size=0.03,
         ),
-    }  # fmt: skip
+    }
     default_variants = {"semseg": "s3dis", "cls": "modelnet", "partseg": "shapenetpart"}
     options: DeLAOptions
 
@@ -266,18 +261,12 @@ class DeLA(Backbone, name="X3D-DeLA"):
         if o.task == "cls":
             self.summit = Lateral(o.channels[-1], o.width, 1, bias=True)
         else:
-            self.laterals = nn.ModuleList(
-                Lateral(c, o.width, (o.channels[0] / c) ** 0.5) for c in o.channels
-            )
-            self.category = (
-                Linear(o.num_categories, o.width, False) if o.task == "partseg" else None
-            )
+            self.laterals = nn.ModuleList(Lateral(c, o.width, (o.channels[0] / c) ** 0.5) for c in o.channels)
+            self.category = Linear(o.num_categories, o.width, False) if o.task == "partseg" else None
             self.norm, self.dropout = _norm(o.width, 1), Dropout(o.dropout)
         self.head = None
         if o.num_classes:
-            self.head = Head(
-                o.width, [512, 256] if o.task == "cls" else [], o.num_classes, o.dropout
-            )
+            self.head = Head(o.width, [512, 256] if o.task == "cls" else [], o.num_classes, o.dropout)
         _initialise(self, o.momentum)
 
     def reach(self) -> Reach | None:
@@ -296,9 +285,7 @@ class DeLA(Backbone, name="X3D-DeLA"):
         for level, stage in enumerate(self.stages):
             if hood is not None:
                 feat = stage.downsample(feat, hood, pyramid.origins[level])
-            hood = pyramid.nearest(
-                level, level, self.options.neighbours, _CELL / self.options.grid_size
-            )
+            hood = pyramid.nearest(level, level, self.options.neighbours, _CELL / self.options.grid_size)
             feat = stage(feat, hood)
             pyramid.note(feat, hood)
             feats.append(feat)
@@ -308,9 +295,7 @@ class DeLA(Backbone, name="X3D-DeLA"):
         """Every input point sums the features of its nearest point at each level."""
         (cloud, *coarser), (lateral, *others) = pyramid.levels, self.laterals
         rates = (self.options.drop_stage * (i + 1) / len(others) for i in range(len(others)))
-        kept = [
-            F.dropout(cloud.coord.new_ones(len(cloud.sizes)), rate, self.training) for rate in rates
-        ]
+        kept = [F.dropout(cloud.coord.new_ones(len(cloud.sizes)), rate, self.training) for rate in rates]
         levels = [(other(feat), level) for other, feat, level in zip(others, feats[1:], coarser)]
         feat = lateral(feats[0], sum_nearest(levels, cloud, torch.stack(kept, 1)))
         if self.category is not None:

@@ -33,9 +33,14 @@ class Head(nn.Module):
     """`Dense` layers with dropout, then logits. `pooled` appends each cloud's max or mean first."""
 
     def __init__(
-        self, channels: int, hidden: Sequence[int], classes: int, dropout: float,
-        pooled: Sequence[str] = (), bias: bool = False,
-    ) -> None:  # fmt: skip
+        self,
+        channels: int,
+        hidden: Sequence[int],
+        classes: int,
+        dropout: float,
+        pooled: Sequence[str] = (),
+        bias: bool = False,
+    ) -> None:
         super().__init__()
         widths = [channels * (1 + len(pooled)), *hidden]
         self.pooled = tuple(pooled)

@@ -48,9 +48,7 @@ def _look_up(config: Any, path: str, default: Any = _ABSENT) -> Any:
     for key in path.split("."):
         config = config.get(key) if isinstance(config, Mapping) else None
     if config is None and default is _ABSENT:
-        raise ValueError(
-            f"the config lacks {path}; expected the `model:` mapping of an OpenPoints YAML"
-        )
+        raise ValueError(f"the config lacks {path}; expected the `model:` mapping of an OpenPoints YAML")
     return default if config is None else config
 
 
@@ -103,9 +101,7 @@ def openpoints_config(model_cfg: Mapping[str, Any]) -> dict[str, Any]:
         expansion=encoder.get("expansion", 4),
         down_layers=encoder.get("sa_layers", 1),
         down_residual=encoder.get("sa_use_res", False),
-        global_features=tuple(
-            re.findall("max|mean", (head.get("globals") or "").replace("avg", "mean"))
-        ),
+        global_features=tuple(re.findall("max|mean", (head.get("globals") or "").replace("avg", "mean"))),
         dropout=head.get("dropout", 0.5) or 0,
     )
 
@@ -171,9 +167,7 @@ def convert_openpoints_state(model: Backbone, state: Mapping[str, Tensor]) -> di
             channels = len(tensor) // (4 if model.options.x3d["kernel_norm"] == "batch" else 3)
             weights = tensor[: 3 * channels].unflatten(0, (channels, 3)).transpose(0, 1)
             tensor = torch.cat([weights.flatten(0, 1), tensor[3 * channels :]])
-        elif (
-            name.endswith("embedding.linear.weight") and model.options.x3d["structure"] == "pca_svd"
-        ):
+        elif name.endswith("embedding.linear.weight") and model.options.x3d["structure"] == "pca_svd":
             tensor = tensor[:, [9, 10, 11, 6, 7, 8, *range(6), 12, 13, 14]]
         elif name == "decoder.join.0.linear.weight" and model.options.task == "partseg":
             tensor = tensor.roll(3 * model.options.width, 1)  # the shape's summary goes last
@@ -181,9 +175,7 @@ def convert_openpoints_state(model: Backbone, state: Mapping[str, Tensor]) -> di
     return result
 
 
-def from_openpoints(
-    model_cfg: Mapping[str, Any], state_dict: Mapping[str, Tensor] | None = None
-) -> Backbone:
+def from_openpoints(model_cfg: Mapping[str, Any], state_dict: Mapping[str, Tensor] | None = None) -> Backbone:
     """Our model for the `model:` mapping of an OpenPoints YAML, holding its weights if given.
 
     It computes the same function, neighbour order included. Float64 weights give a float64 model.
@@ -191,9 +183,7 @@ def from_openpoints(
     model = build_model(openpoints_config(model_cfg))
     if state_dict is not None:
         if not all(isinstance(value, Tensor) for value in state_dict.values()):
-            raise ValueError(
-                "state_dict holds more than tensors; pass the checkpoint's 'model' entry"
-            )
+            raise ValueError("state_dict holds more than tensors; pass the checkpoint's 'model' entry")
         if any(tensor.dtype == torch.float64 for tensor in state_dict.values()):
             model.double()
         load_whole(model, convert_openpoints_state(model, state_dict), "the OpenPoints state_dict")

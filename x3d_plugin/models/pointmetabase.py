@@ -16,9 +16,7 @@ def _position_layers(channels: list[int]) -> nn.Sequential:
 class Down(nn.Module):
     """With several layers the position encoding is an MLP on edges, which cannot be folded."""
 
-    def __init__(
-        self, channels: list[int], relu: bool, neighbours: int, x3d: dict[str, Any] | None
-    ) -> None:
+    def __init__(self, channels: list[int], relu: bool, neighbours: int, x3d: dict[str, Any] | None) -> None:
         super().__init__()
         self.deep, self.project = len(channels) > 2, dense_stack(channels, relu)
         self.position: Any = None
@@ -34,9 +32,7 @@ class Down(nn.Module):
             if self.x3d is None:
                 return edge_pool(feat, hood, pos=self.position(hood))
             return self.x3d(feat, hood)
-        position = self.position(hood.delta.view(-1, 3).to(feat.dtype)).unflatten(
-            0, hood.index.shape
-        )
+        position = self.position(hood.delta.view(-1, 3).to(feat.dtype)).unflatten(0, hood.index.shape)
         if self.x3d is None:
             return edge_pool(position + group(feat, hood), hood)
         return self.x3d(position * group(feat, hood), hood)

@@ -15,9 +15,8 @@ class Aggregate(nn.Module):
     """One layer is fused into the pooling; further ones run on the edges written out."""
 
     def __init__(
-        self, channels: list[int], relu: bool = True, neighbours: int = 32,
-        x3d: dict[str, Any] | None = None,
-    ) -> None:  # fmt: skip
+        self, channels: list[int], relu: bool = True, neighbours: int = 32, x3d: dict[str, Any] | None = None
+    ) -> None:
         super().__init__()
         self.edge, self.layers = EdgeValue(*channels[:2]), dense_stack(channels[1:], relu)
         self.x3d = None if x3d is None else X3DBlock(channels[-1], neighbours, **x3d)

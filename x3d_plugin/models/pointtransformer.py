@@ -7,7 +7,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..layers import Dense, EdgeValue, Linear, PositionEncoding, X3DOptions, apply_map
+from ..layers import (
+    Dense,
+    EdgeValue,
+    Linear,
+    PositionEncoding,
+    StructureEmbedding,
+    StructureKernel,
+    X3DOptions,
+    apply_map,
+)
 from ..layers.dense import normalise
 from ..ops import Cloud, Neighbourhood, edge_pool, group, interpolate
 from ..options import require
@@ -72,9 +81,7 @@ class Attention(nn.Module):
             if structure is not None:
                 position = position + structure[rows].to(position.dtype)
             relation = (group(key, part) + position).sub_(query[rows, None]).flatten(0, 1)
-            scores = self.score(
-                self.relation(normalise(self.relation_norm, relation, relu=True, fresh=True))
-            )
+            scores = self.score(self.relation(normalise(self.relation_norm, relation, relu=True, fresh=True)))
             weights = scores.unflatten(0, shape).softmax(1).to(position.dtype)
             values = (group(value, part) + position).unflatten(2, (_SHARED, -1))
             return (values * weights[:, :, None]).sum(1).flatten(1)
@@ -97,6 +104,9 @@ class Block(nn.Module):
 
 class Stage(nn.Module):
     """The transition down, whose pooling NCP joins; then blocks, which share one structure kernel."""
+
+    embedding: StructureEmbedding | None
+    kernel: StructureKernel | None
 
     def __init__(self, channels: int, blocks: int, k: int, x3d: X3DOptions | None) -> None:
         super().__init__()
@@ -192,7 +202,5 @@ class PointTransformer(Backbone, name="X3D-PointTransformer"):
             feat = self.up_blocks[-1](self.summit(feat, coarse=[per_point(summary, deepest)]), hood)
             for level in reversed(range(len(levels))):
                 (skip, hood), up = levels.pop(), self.ups[level]
-                feat = self.up_blocks[level](
-                    up(skip, feat, *pyramid.levels[level : level + 2]), hood
-                )
+                feat = self.up_blocks[level](up(skip, feat, *pyramid.levels[level : level + 2]), hood)
         return feat if self.head is None else self.head(feat, pyramid.levels[0])

@@ -31,21 +31,13 @@ class Pyramid:
     def _origin(self, support: int, centres: int) -> Tensor | None:
         return None if centres == support else self.origins[centres]
 
-    def ball(
-        self, support: int, centres: int, radius: float, k: int, hashed: bool
-    ) -> Neighbourhood:
+    def ball(self, support: int, centres: int, radius: float, k: int, hashed: bool) -> Neighbourhood:
         """Only the input can be badly sorted, so only it is ever hashed."""
-        clouds, origin = (
-            (self.levels[support], self.levels[centres]),
-            self._origin(support, centres),
-        )
+        clouds, origin = ((self.levels[support], self.levels[centres]), self._origin(support, centres))
         return ball_query(*clouds, radius, k, hashed=hashed and support == 0, origin=origin)
 
     def nearest(self, support: int, centres: int, k: int, scale: float = 1) -> Neighbourhood:
-        clouds, origin = (
-            (self.levels[support], self.levels[centres]),
-            self._origin(support, centres),
-        )
+        clouds, origin = ((self.levels[support], self.levels[centres]), self._origin(support, centres))
         return nearest(*clouds, k, scale=scale, origin=origin)
 
     def note(self, feat: Tensor, hood: Neighbourhood) -> None:

@@ -25,12 +25,12 @@ def rank_points(coord: Tensor, stride: int) -> Tensor:
 def tally(ranks: Tensor, coord: Tensor) -> Tensor:
     """(2, N), whose sums over a cloud are its size when it was ranked and its number of samples."""
     if not (
-        isinstance(ranks, Tensor) and ranks.shape == (len(coord), 2)
-        and not ranks.is_floating_point() and ranks.device == coord.device
-    ):  # fmt: skip
-        raise ValueError(
-            f"fps_rank is {describe(ranks)}; expected integers ({len(coord)}, 2): {_ADVICE}"
-        )
+        isinstance(ranks, Tensor)
+        and ranks.shape == (len(coord), 2)
+        and not ranks.is_floating_point()
+        and ranks.device == coord.device
+    ):
+        raise ValueError(f"fps_rank is {describe(ranks)}; expected integers ({len(coord)}, 2): {_ADVICE}")
     place, size = ranks.unbind(1)
     return torch.stack([size * (place == 0), (place >= 0).long()])
 

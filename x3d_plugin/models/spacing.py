@@ -29,10 +29,7 @@ def measure(coord: Tensor) -> Tensor:
 
 
 def warn_if_sparse(distances: Sequence[float], reach: Reach) -> None:
-    spacing, radius = (
-        statistics.median(distances),
-        reach.value * RADIUS_OVER_SPACING / reach.spacings,
-    )
+    spacing, radius = (statistics.median(distances), reach.value * RADIUS_OVER_SPACING / reach.spacings)
     if sum(distance < radius for distance in distances) <= 1 and spacing < float("inf"):
         warnings.warn(
             f"{reach.option}={reach.value:g} leaves almost every point alone: the points are "

@@ -15,10 +15,7 @@ _RULES: list[Rule] = [
     (r"^enc(\d)\.(\d)", lambda m: f"stages.{int(m[1]) - 2}.blocks.{int(m[2]) - 1}"),
     (r"^dec5\.0\.linear1", "summit"),
     (r"^dec5\.0\.linear2\.0", "summary"),
-    (
-        r"^dec(\d)\.0\.linear(\d)",
-        lambda m: f"ups.{int(m[1]) - 1}.{'own' if m[2] == '1' else 'below'}",
-    ),
+    (r"^dec(\d)\.0\.linear(\d)", lambda m: f"ups.{int(m[1]) - 1}.{'own' if m[2] == '1' else 'below'}"),
     (r"^dec(\d)\.1", lambda m: f"up_blocks.{int(m[1]) - 1}"),
     (r"^cls\.3", "head.logits"),
     (r"^cls", "head.hidden.0"),

@@ -16,9 +16,7 @@ def _summary(state: Mapping[str, Tensor], keys: Sequence[str]) -> str:
     return f"{size}; {len(keys)} unmatched, such as {examples}" if keys else size
 
 
-def check_fit(
-    expected: Mapping[str, Tensor], model: str, given: Mapping[str, Tensor], source: str
-) -> None:
+def check_fit(expected: Mapping[str, Tensor], model: str, given: Mapping[str, Tensor], source: str) -> None:
     """Raise unless `given` has exactly the names and shapes that are `expected`."""
 
     def unmatched(one: Mapping[str, Tensor], other: Mapping[str, Tensor]) -> list[str]:
@@ -31,9 +29,7 @@ def check_fit(
         )
 
 
-def load_whole(
-    model: Backbone, state: Mapping[str, Tensor], source: str = "the checkpoint"
-) -> None:
+def load_whole(model: Backbone, state: Mapping[str, Tensor], source: str = "the checkpoint") -> None:
     check_fit(model.state_dict(), model.describe(), state, source)
     model.load_state_dict(state)
 

@@ -39,9 +39,7 @@ def _check_layout(coord: Any, offset: Any) -> None:
         isinstance(offset, Tensor) and offset.dtype in (torch.int32, torch.int64)
         and offset.dim() == 1 and len(offset)
     ):  # fmt: skip
-        raise ValueError(
-            f"offset is {describe(offset)}; expected an integer tensor (B,) of cumulative ends"
-        )
+        raise ValueError(f"offset is {describe(offset)}; expected an integer tensor (B,) of cumulative ends")
 
 
 def _sizes(ends: list[int], points: int) -> tuple[int, ...]:
@@ -50,8 +48,7 @@ def _sizes(ends: list[int], points: int) -> tuple[int, ...]:
     if ends[-1] != points:
         hint = "; these are counts, so pass offset.cumsum(0)" if sum(ends) == points else ""
         raise ValueError(
-            f"offset is {shown}; expected cumulative ends that finish at {points}, "
-            f"the number of points{hint}"
+            f"offset is {shown}; expected cumulative ends that finish at {points}, the number of points{hint}"
         )
     if min(sizes) < 1:
         raise ValueError(
@@ -80,9 +77,7 @@ class Cloud:
             facts.append(probe(self.coord, self.offset).double())
         reach, *rest = torch.cat(facts).tolist()
         if not reach <= MAX_COORDINATE:
-            raise ValueError(
-                f"coord holds {reach:g}; expected finite values within ±{MAX_COORDINATE:g}"
-            )
+            raise ValueError(f"coord holds {reach:g}; expected finite values within ±{MAX_COORDINATE:g}")
         self.sizes = _sizes([int(end) for end in rest[: len(offset)]], len(coord))
         self.probed: list[float] = rest[len(offset) :]
 
@@ -138,6 +133,4 @@ class Cloud:
         rows = self.batch[:, None].expand_as(feat)
         if how == "max":
             return out.scatter_reduce(0, rows, wide, "amax").to(feat.dtype)
-        return (out.scatter_add(0, rows, wide) / (self.offset - self.starts)[:, None]).to(
-            feat.dtype
-        )
+        return (out.scatter_add(0, rows, wide) / (self.offset - self.starts)[:, None]).to(feat.dtype)

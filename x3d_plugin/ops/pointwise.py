@@ -31,21 +31,12 @@ def _differentiate_linear(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     x, weight, scale, out = ctx.saved_tensors
     if out is not None:
         grad = grad * (out > 0)
-    grad_x, grad_weight = _linear_backward(
-        grad, x, weight if scale is None else weight * scale[:, None]
-    )
+    grad_x, grad_weight = _linear_backward(grad, x, weight if scale is None else weight * scale[:, None])
     grad_scale = None
     if scale is not None:
         grad_scale, grad_weight = (grad_weight * weight).sum(1), grad_weight * scale[:, None]
     grad_shift = grad.sum(0) if ctx.needs_input_grad[3] else None
-    return (
-        grad_x,
-        grad_weight,
-        grad_scale,
-        grad_shift,
-        grad if ctx.needs_input_grad[4] else None,
-        None,
-    )
+    return (grad_x, grad_weight, grad_scale, grad_shift, grad if ctx.needs_input_grad[4] else None, None)
 
 
 @operator("normalisation")

@@ -46,9 +46,7 @@ def _backward(ctx: Any, grad: Tensor | None, _: Any) -> tuple[Tensor | None, ...
     if grad is None:
         return (None,) * 11
     winner, *inputs = ctx.saved_tensors
-    grad_feat, *grads = _edge_pool_backward(
-        grad.contiguous(), winner, ctx.points, *inputs, ctx.mean
-    )
+    grad_feat, *grads = _edge_pool_backward(grad.contiguous(), winner, ctx.points, *inputs, ctx.mean)
     return grad_feat, *(None if part is None else grads.pop(0) for part in inputs[1:4]), *[None] * 7
 
 
@@ -120,11 +118,7 @@ def group(
     hood.support.check_features("feat", feat)
     index, delta = hood.index.view(-1, 1), hood.delta.view(-1, 1, 3)
     shapes: list[tuple[int, ...]] = [(1, rows, feat.shape[1]) for rows in (4, 3)]
-    maps = (
-        _checked_map("value", value, shapes[:1], delta),
-        None,
-        _checked_map("pos", pos, shapes, delta),
-    )
+    maps = (_checked_map("value", value, shapes[:1], delta), None, _checked_map("pos", pos, shapes, delta))
     order = torch.arange(index.shape[0], dtype=index.dtype, device=index.device)
     means, _ = _edge_pool(feat.contiguous(), *maps, index, delta, order, None, None, True, False)
     return means.unflatten(0, hood.index.shape)  # of rows that each hold one edge

@@ -1,6 +1,5 @@
 """Ball query and k nearest neighbours, within each cloud of a batch."""
 
-import torch
 from torch import Tensor
 
 from .backend import operator
@@ -28,9 +27,7 @@ def _knn(
 
 
 def _arguments(support: Cloud, queries: Cloud, k: int) -> list[Tensor | int]:
-    kinds = [
-        f"{len(c.sizes)} clouds of {c.coord.dtype} on {c.coord.device}" for c in (support, queries)
-    ]
+    kinds = [f"{len(c.sizes)} clouds of {c.coord.dtype} on {c.coord.device}" for c in (support, queries)]
     if kinds[0] != kinds[1]:
         raise ValueError(f"the queries are {kinds[1]}; expected {kinds[0]}, like the support")
     if not 1 <= k <= MAX_NEIGHBOURS:
@@ -71,6 +68,4 @@ def nearest(
     """`knn` as a neighbourhood, its offsets multiplied by `scale`."""
     index, _ = knn(support, centres, k)
     points = support.coord.index_select(0, index.flatten()).unflatten(0, index.shape)
-    return Neighbourhood(
-        support, centres, index, points.sub_(centres.coord[:, None]).mul_(scale), origin
-    )
+    return Neighbourhood(support, centres, index, points.sub_(centres.coord[:, None]).mul_(scale), origin)

@@ -33,9 +33,7 @@ def handler(path: Path, known: dict[str, tuple[str, str]]) -> Any:
     try:
         return getattr(importlib.import_module(f".{module}", __name__), function)
     except ModuleNotFoundError as error:
-        raise ImportError(
-            f"{path} needs {error.name}, which the plugin's [scans] extra installs"
-        ) from error
+        raise ImportError(f"{path} needs {error.name}, which the plugin's [scans] extra installs") from error
 
 
 def read_scan(path: Path | str) -> Scan:

@@ -21,10 +21,7 @@ def read_las(path: Path) -> Scan:
     with laspy.open(path) as reader:
         header = reader.header
         if not header.are_points_compressed:
-            room = (
-                max(0, path.stat().st_size - header.offset_to_point_data)
-                // header.point_format.size
-            )
+            room = max(0, path.stat().st_size - header.offset_to_point_data) // header.point_format.size
             check_count(header.point_count, min(room, header.point_count))
         check_count(header.point_count)
         chunks = [chunk.array for chunk in reader.chunk_iterator(_CHUNK)]
@@ -47,14 +44,10 @@ def _from_other_format(scan: Scan) -> Any:
     taken = {name.lower() for name in header.point_format.dimension_names}
     others = [name for name in scan.fields if name not in scan.columns_of("color")]
     extras = {
-        (f"source_{name}" if name.lower() in taken else name)[:32]: scan.fields[name]()
-        for name in others
+        (f"source_{name}" if name.lower() in taken else name)[:32]: scan.fields[name]() for name in others
     }
     header.add_extra_dims(
-        [
-            laspy.ExtraBytesParams(name, values.dtype.newbyteorder("="))
-            for name, values in extras.items()
-        ]
+        [laspy.ExtraBytesParams(name, values.dtype.newbyteorder("=")) for name, values in extras.items()]
     )
     las = laspy.LasData(header)
     las.xyz = scan.coord
@@ -74,9 +67,7 @@ def write_las(path: Path, scan: Scan, name: str, labels: np.ndarray) -> None:
         las.add_extra_dim(laspy.ExtraBytesParams(name, labels.dtype))
     slot = las.point_format.dimension_by_name(name)
     if not slot.min <= labels.min() <= labels.max() <= slot.max:
-        raise ValueError(
-            f"labels from {labels.min()} to {labels.max()} do not fit the LAS field {name}"
-        )
+        raise ValueError(f"labels from {labels.min()} to {labels.max()} do not fit the LAS field {name}")
     las[name] = labels
     with path.open("wb+") as file:
         las.write(file, do_compress=path.suffix.lower() == ".laz")

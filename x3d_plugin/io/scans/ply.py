@@ -34,18 +34,13 @@ def write_ply(path: Path, scan: Scan, name: str, labels: np.ndarray) -> None:
     else:
         columns = dict(zip("xyz", scan.coord.T))
         for key, read in scan.fields.items():
-            values, key = (
-                _storable(read()),
-                "_".join(key.encode("ascii", "replace").decode().split()),
-            )
+            values, key = (_storable(read()), "_".join(key.encode("ascii", "replace").decode().split()))
             columns |= (
-                {key: values}
-                if values.ndim == 1
-                else {f"{key}_{i}": v for i, v in enumerate(values.T)}
+                {key: values} if values.ndim == 1 else {f"{key}_{i}": v for i, v in enumerate(values.T)}
             )
     columns[name] = labels
     vertex = plyfile.PlyElement.describe(
-        np.rec.fromarrays(list(columns.values()), names=list(columns)), "vertex"
+        np.rec.fromarrays(columns.values(), dtype=[(k, v.dtype) for k, v in columns.items()]), "vertex"
     )
     if source is None:
         plyfile.PlyData([vertex]).write(path)

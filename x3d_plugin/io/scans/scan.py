@@ -9,7 +9,7 @@ import numpy as np
 
 from ...ops.ranking import MAX_POINTS
 
-_SPELLINGS = {
+_SPELLINGS: dict[str, list[tuple[str, ...]]] = {
     "color": [
         ("red", "green", "blue"),
         ("r", "g", "b"),

@@ -24,11 +24,7 @@ def name_columns(table: np.ndarray, intensity_first: bool = False) -> list[str]:
     sample = table[:: 1 + len(table) // 10_000]
     sample = sample[np.isfinite(sample).all(1)]
     for fits, triple in ((_is_normal, ["nx", "ny", "nz"]), (_is_colour, ["red", "green", "blue"])):
-        free = [
-            i
-            for i in range(3, len(names) - 2)
-            if all(n.startswith("column") for n in names[i : i + 3])
-        ]
+        free = [i for i in range(3, len(names) - 2) if all(n.startswith("column") for n in names[i : i + 3])]
         starts = [i for i in free if fits(sample[:, i : i + 3])]
         if len(starts) == 1:
             names[starts[0] : starts[0] + 3] = triple
@@ -51,9 +47,7 @@ def read_npy(path: Path) -> Scan:
 def read_kitti(path: Path) -> Scan:
     size = path.stat().st_size
     if size % 16:
-        raise ValueError(
-            f"its {size:,} bytes are not whole KITTI points of 16 bytes; is it cut short?"
-        )
+        raise ValueError(f"its {size:,} bytes are not whole KITTI points of 16 bytes; is it cut short?")
     check_count(size // 16)
     return from_table(path, np.fromfile(path, "<f4").reshape(-1, 4))
 

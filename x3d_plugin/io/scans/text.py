@@ -14,7 +14,7 @@ from .table import from_table
 
 _LOOKAHEAD = 200  # lines that may come before the data, and lines of data that settle the dialect
 _BLANK = " \t\r\n,;|\"'\xa0"
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*(e[-+]?\d+)?|\.\d+(e[-+]?\d+)?|nan|inf)", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*(e[-+]?\d+)?|\.\d+(e[-+]?\d+)?|nan|inf)", re.I | re.ASCII)
 _UNIT = re.compile(r"\s*[(\[][^)\]]*[)\]]")  # as in "X (m)"
 
 
@@ -59,17 +59,16 @@ def _sniff(head: list[str]) -> tuple[_Dialect, int, list[int]]:
     usual = max(rows[-_LOOKAHEAD:], key=rows.count, default=[])
     full = [row for row in rows if len(row) >= 3]
     if not full:
-        raise ValueError(
-            "no line near its top holds three numbers; expected UTF-8 text with x, y and z"
-        )
+        raise ValueError("no line near its top holds three numbers; expected UTF-8 text with x, y and z")
     usual = usual if len(usual) >= 3 else full[0]
-    # A title may hold numbers too, but it has words where the data has none.
-    data = (
-        i
-        for i, row in enumerate(rows)
-        if len(row) >= 3 and (row == usual or len(row) == len(dialect.cells(head[i])))
-    )
-    return dialect, next(data), usual
+    width = len(dialect.cells(head[rows.index(usual)]))
+
+    def is_data(line: str, row: list[int]) -> bool:
+        """A title may hold numbers too. A damaged row counts as data, so that it is reported."""
+        cells = len(dialect.cells(line))
+        return len(row) == cells >= 3 or (cells == width and 2 * len(row) > len(usual))
+
+    return dialect, list(map(is_data, head, rows)).index(True), usual
 
 
 def _header(above: list[str], dialect: _Dialect) -> list[str] | None:
@@ -98,7 +97,8 @@ def _check_clear(
         return
     if columns[:3] != [0, 1, 2]:
         raise ValueError(
-            f"its rows, such as {head[first].strip()[:60]!r}, do not begin with three numbers: add a header line that names x, y and z"
+            f"its rows, such as {head[first].strip()[:60]!r}, do not begin with three numbers: "
+            "add a header line that names x, y and z"
         )
     above = head[first - 1] if first else ""
     if dialect.separator and len(dialect.cells(above)) == width and not dialect.numeric(above):
@@ -124,13 +124,13 @@ def read_text(path: Path) -> Scan:
             line = current[1]
             if claims and (count := _count_in(line)) is not None:  # PTS counts each of its scans
                 claims.append(count)
-            elif not line.startswith(("#", "//")):
+            elif not line.startswith(("# ", "#\n", "//")):
                 yield dialect.with_points(line)
 
     try:
         kept = None if len(columns) == width else columns  # with None, a longer row is noticed too
         table = np.loadtxt(
-            rows(), delimiter=dialect.separator, quotechar='"', usecols=kept, ndmin=2
+            rows(), delimiter=dialect.separator, quotechar='"', usecols=kept, comments=None, ndmin=2
         )
     except ValueError as error:
         raise ValueError(

@@ -10,18 +10,14 @@ from .simd import LANES, add_to_channels, channels, fma, load, pick, splat, stor
 
 
 @worker
-def _forward_rows(
-    part: int, parts: int, feat: Array, index: Array, weight: Array, out: Array
-) -> None:
+def _forward_rows(part: int, parts: int, feat: Array, index: Array, weight: Array, out: Array) -> None:
     k, width = index.shape[1], feat.shape[1]
     low, high = share(part, parts, len(index))
     for row in range(low, high):
         for c in range(0, width, LANES):
             total = splat(feat, 0)
             for edge in range(row * k, row * k + k):
-                total = fma(
-                    channels(total, feat, pick(index, edge), width, c), pick(weight, edge), total
-                )
+                total = fma(channels(total, feat, pick(index, edge), width, c), pick(weight, edge), total)
             store(out, row * width + c, total)
 
 
@@ -32,9 +28,7 @@ def _forward(parts: int, feat: Array, index: Array, weight: Array, out: Array) -
 
 
 @worker
-def _backward_channels(
-    part: int, parts: int, grad: Array, index: Array, weight: Array, out: Array
-) -> None:
+def _backward_channels(part: int, parts: int, grad: Array, index: Array, weight: Array, out: Array) -> None:
     k, width = index.shape[1], grad.shape[1]
     low, high = share(part, parts, width // LANES)
     for row in range(len(index)):

@@ -20,9 +20,7 @@ _DEPTH, _TRANSPOSED_DEPTH = 512, 128  # terms summed per pass over a packed pane
 
 
 @inline
-def _finish(
-    total: Vec, out: Array, place: int, column: int, first: bool, last: bool, epilogue: Any
-) -> None:
+def _finish(total: Vec, out: Array, place: int, column: int, first: bool, last: bool, epilogue: Any) -> None:
     scale, shift, residual, relu = epilogue
     if not first:
         total = total + load_like(total, out, place)
@@ -118,9 +116,7 @@ def _multiply(
     scale: Array, shift: Array, residual: Array, relu: bool, packed: Array,
 ) -> None:  # fmt: skip
     for part in prange(parts):
-        _multiply_part(
-            np.int64(part), parts, a, flip_a, b, flip_b, out, scale, shift, residual, relu, packed
-        )
+        _multiply_part(np.int64(part), parts, a, flip_a, b, flip_b, out, scale, shift, residual, relu, packed)
 
 
 _NOTHING = np.empty(0, np.float32)

@@ -1,7 +1,6 @@
 """Training-mode BatchNorm with its residual and ReLU: two passes forward and two backward."""
 
 import numpy as np
-import torch
 from numba import prange
 from torch import Tensor
 
@@ -90,9 +89,7 @@ def _forward(
     for part in prange(parts):
         _moments_part(np.int64(part), parts, x, totals, scratch)
     for part in prange(parts):
-        _apply_part(
-            np.int64(part), parts, x, weight, bias, residual, eps, relu, totals, scratch, stats, out
-        )
+        _apply_part(np.int64(part), parts, x, weight, bias, residual, eps, relu, totals, scratch, stats, out)
 
 
 @worker
@@ -161,20 +158,7 @@ def batch_norm(
     parts, totals, scratch = _workspace(x)
     out, stats = empty(x, *x.shape), x.new_empty((3, x.shape[1]))
     residual = out[:0] if residual is None else residual.contiguous()
-    run(
-        _forward,
-        parts,
-        x.contiguous(),
-        weight,
-        bias,
-        residual,
-        eps,
-        relu,
-        totals,
-        scratch,
-        stats,
-        out,
-    )
+    run(_forward, parts, x.contiguous(), weight, bias, residual, eps, relu, totals, scratch, stats, out)
     return out, stats
 
 

@@ -58,9 +58,7 @@ def _widest_axis(coord: Array, order: Array, start: int, end: int) -> int:
 
 
 @worker
-def _order_clouds(
-    part: int, parts: int, coord: Array, offset: Array, order: Array, values: Array
-) -> None:
+def _order_clouds(part: int, parts: int, coord: Array, offset: Array, order: Array, values: Array) -> None:
     for cloud in range(part, len(offset), parts):
         first, last = offset[cloud - 1] if cloud else 0, offset[cloud]
         half = LANES

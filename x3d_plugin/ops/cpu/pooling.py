@@ -11,12 +11,22 @@ from numba import prange
 from torch import Tensor
 
 from ..backend import WIDE_REGISTERS
-from .jit import (
-    Array, Vec, fan_out, inline, maximum, run, share, threads, worker,
-)  # fmt: skip
+from .jit import Array, Vec, fan_out, inline, maximum, run, share, threads, worker  # fmt: skip
 from .memory import empty, trimmed, whole_vectors
 from .simd import (
-    LANES, add_to_channels, channels, entry, fma, load, load_int32, pick, prefetch, splat, store, where, zeros,
+    LANES,
+    add_to_channels,
+    channels,
+    entry,
+    fma,
+    load,
+    load_int32,
+    pick,
+    prefetch,
+    splat,
+    store,
+    where,
+    zeros,
 )  # fmt: skip
 
 
@@ -235,7 +245,7 @@ def edge_pool_backward(
 ) -> list[Tensor]:  # fmt: skip
     parts = grad, feat, value, gate, pos
     padded, source, *maps = (whole_vectors(part, delta.dtype) for part in parts)
-    grads = [empty(padded, points, padded.shape[1]).zero_()]
+    grads: list[Any] = [empty(padded, points, padded.shape[1]).zero_()]
     grads += [None if part is None else torch.zeros_like(part) for part in maps]
     run(
         _backward, threads(padded.shape[1] // LANES), padded,

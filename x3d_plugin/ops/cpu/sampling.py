@@ -3,12 +3,11 @@
 import numpy as np
 import torch
 from numba import prange
-from numba.cpython.unsafe.numbers import trailing_zeros
 from torch import Tensor
 
 from . import tree
 from .jit import Array, fan_out, inline, minimum, run, threads, worker
-from .simd import LANES, bits, entry, lane_max, lane_min, load, store, where
+from .simd import LANES, bits, entry, lane_max, lane_min, load, lowest_bit, store, where
 from .tree import DEPTH, EMPTY, box_distance, boxes_at, point_distance
 
 
@@ -48,7 +47,7 @@ def _sample_clouds(
                 entering = todo != 0
                 if entering:
                     pending[part, level] = todo & (todo - 1)
-                    level, node = level - 1, node * LANES + trailing_zeros(todo)
+                    level, node = level - 1, node * LANES + lowest_bit(todo)
                     continue
                 largest, point = _farthest(far, key, slot)
                 if level == top[cloud]:
@@ -72,9 +71,7 @@ def _sample(
         )  # fmt: skip
 
 
-def farthest_points(
-    coord: Tensor, offset: Tensor, order: Tensor, new_offset: Tensor, total: int
-) -> Tensor:
+def farthest_points(coord: Tensor, offset: Tensor, order: Tensor, new_offset: Tensor, total: int) -> Tensor:
     index = tree.build(coord, offset, order)
     far = np.where(index.key == EMPTY, -1, np.inf).astype(index.box.dtype)
     parts = threads(len(offset))

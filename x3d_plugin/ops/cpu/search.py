@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 import torch
 from numba import prange
-from numba.cpython.unsafe.numbers import trailing_zeros
 from torch import Tensor
 
 from . import tree
 from .jit import Array, Vec, fan_out, inline, maximum, minimum, routine, run, threads, worker
 from .memory import empty
-from .simd import LANES, bits, entry, lane_max, lane_min, load, pick, splat, store, where
+from .simd import LANES, bits, entry, lane_max, lane_min, load, lowest_bit, pick, splat, store, where
 from .tree import DEPTH, EMPTY, box_at, box_distance, boxes_at, point_distance, unscramble
 
 _RUN = 32  # groups of queries that a thread takes in a row
@@ -41,11 +40,8 @@ def _next_candidate(
     last: int, keys: Array, distances: Array,
 ) -> tuple[tuple[Vec, Vec], int]:  # fmt: skip
     """The lowest point in `todo` as (distance, key), empty where unwanted; and the rest of `todo`."""
-    point = slot + (trailing_zeros(todo) & LANES - 1)
-    distance, rank = (
-        point_distance(queries, box_at(box, point)),
-        pick(key, point) if todo else EMPTY,
-    )
+    point = slot + (lowest_bit(todo) & LANES - 1)
+    distance, rank = (point_distance(queries, box_at(box, point)), pick(key, point) if todo else EMPTY)
     wanted = _wanted(distance, rank, limit, last, keys, distances) & (splat(key, rank) < EMPTY)
     candidate = where(wanted, distance, np.inf), where(wanted, splat(key, rank), EMPTY)
     return candidate, todo & (todo - 1)
@@ -113,7 +109,7 @@ def _walk(
                     closest = near == lane_min(where(open_, near, np.inf))
                     priority = where(closest, priority, EMPTY)
                 best = priority == lane_min(priority)
-                child = trailing_zeros(bits(best))
+                child = lowest_bit(bits(best))
                 waiting = where(best, EMPTY, where(open_, lowest, EMPTY))
                 open_ = waiting < EMPTY
                 distance = box_distance(box_at(box, slot + child), (x, y, z, x, y, z))
@@ -155,24 +151,24 @@ def _search_groups(
                 first, last, keys, distances, pending, part,
             )  # fmt: skip
             for lane in range(min(LANES, end - start)):
-                row = np.uint64(query_order[start + lane])
+                row: Any = np.uint64(query_order[start + lane])
                 x, y, z = query[row, 0], query[row, 1], query[row, 2]
                 head = pick(keys, first + lane)
-                for j in range(np.uint64(k)):
-                    place = first + np.int64(j) * LANES + lane
+                for j in range(k):
+                    place = first + j * LANES + lane
                     found = pick(keys, place)
                     found = found if found != EMPTY else head if head != EMPTY else 0
-                    point = index[row, j] = base + (unscramble(found) if hashed else found)
+                    point = index[row, np.uint64(j)] = base + (unscramble(found) if hashed else found)
                     if distances is None:
-                        at = np.uint64(3) * j
+                        at = np.uint64(3 * j)
                         measure[row, at] = entry(coord, point, 3, 0) - x
                         measure[row, at + np.uint64(1)] = entry(coord, point, 3, 1) - y
                         measure[row, at + np.uint64(2)] = entry(coord, point, 3, 2) - z
                     else:
-                        measure[row, j] = pick(distances, place)
+                        measure[row, np.uint64(j)] = pick(distances, place)
                 if distances is None:
-                    for at in range(np.uint64(3 * k)):
-                        measure[row, at] /= radius
+                    for column in range(np.uint64(3 * k)):
+                        measure[row, column] /= radius
 
 
 @fan_out

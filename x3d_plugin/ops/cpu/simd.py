@@ -139,6 +139,12 @@ def bits(_: Any, mask: Any) -> Any:
     return types.int64(mask), lower
 
 
+@intrinsic
+def lowest_bit(_: Any, word: Any) -> Any:
+    """The number of an integer's lowest set bit."""
+    return word(word), lambda context, builder, signature, args: builder.cttz(args[0], cgutils.false_bit)
+
+
 def _reduction(kind: str) -> Any:
     def reduce(_: Any, vector: Any) -> Any:
         def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -256,9 +262,7 @@ def _row_access(array: Any, row: Any) -> tuple[Any, ...]:
     return array, row if isinstance(row, Vector) else types.intp, types.intp, types.intp
 
 
-def _row_pointers(
-    context: Any, builder: Any, kind: Any, row_kind: Any, args: Any, step: int
-) -> Any:
+def _row_pointers(context: Any, builder: Any, kind: Any, row_kind: Any, args: Any, step: int) -> Any:
     """One pointer for a scalar row; for a vector of rows, a list with one per lane."""
     array, row, width, column = args[:4]
     base = _pointer(context, builder, kind, array, column)
@@ -322,12 +326,12 @@ def transpose_block(
         half = LANES // 2
         low = [lane for i in range(half) for lane in (i, i + LANES)]
         zips = _lane_list(low), _lane_list([lane + half for lane in low])
-        rows = [_read(builder, row(source, *args[3:], i), LANES) for i in range(LANES)]
+        rows = [_read(builder, row(source, args[3], args[4], args[5], i), LANES) for i in range(LANES)]
         for _round in range(LANES.bit_length() - 1):
             pairs = zip(rows[:half], rows[half:])
             rows = [builder.shuffle_vector(a, b, lanes) for a, b in pairs for lanes in zips]
         for i, value in enumerate(rows):
-            _write(builder, row(target, *args[:3], i), value)
+            _write(builder, row(target, args[0], args[1], args[2], i), value)
 
     index = types.intp
     return types.void(target, index, index, source, index, index), lower

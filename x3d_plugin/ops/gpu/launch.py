@@ -10,12 +10,7 @@ from torch import Tensor
 
 
 def launch(
-    kernel: Any,
-    grid: tuple[int, ...],
-    first: Tensor,
-    *args: Any,
-    exact: bool = False,
-    **options: Any,
+    kernel: Any, grid: tuple[int, ...], first: Tensor, *args: Any, exact: bool = False, **options: Any
 ) -> None:
     """On the tensors' own device and its current stream. `exact` forbids fused multiply-adds."""
     with torch.cuda.device(first.device) if first.is_cuda else contextlib.nullcontext():

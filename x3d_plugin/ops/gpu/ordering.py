@@ -1,6 +1,5 @@
 """The Morton order, in a cube set by percentiles so that stray points do not coarsen it."""
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor

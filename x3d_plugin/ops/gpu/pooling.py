@@ -150,7 +150,8 @@ def _add_map_grad(
 def _backward(
     grad: tl.tensor, winner: tl.tensor, feat: tl.tensor, value: tl.tensor, gate: tl.tensor, pos: tl.tensor,
     index: tl.tensor, delta: tl.tensor, order: tl.tensor, starts: tl.tensor, edges: tl.tensor,
-    grad_feat: tl.tensor, grad_value: tl.tensor, grad_gate: tl.tensor, grad_pos: tl.tensor, centres: tl.tensor,
+    grad_feat: tl.tensor, grad_value: tl.tensor, grad_gate: tl.tensor, grad_pos: tl.tensor,
+    centres: tl.tensor,
     K: tl.constexpr, WIDTH: tl.constexpr, VALUE: tl.constexpr, GATE: tl.constexpr,
     POS: tl.constexpr, CONTEXT: tl.constexpr, MEAN: tl.constexpr, SHARED: tl.constexpr,
     COPIES: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr,
@@ -239,14 +240,10 @@ def edge_pool_backward(
 ) -> list[Tensor]:  # fmt: skip
     maps, geometry = [value, gate, pos], (index, delta, order, starts, edges)
     if torch.are_deterministic_algorithms_enabled():
-        return twin.edge_pool_backward(
-            grad, winner, points, feat, value, gate, pos, *geometry, mean
-        )
+        return twin.edge_pool_backward(grad, winner, points, feat, value, gate, pos, *geometry, mean)
     grad_feat = delta.new_zeros((points, grad.shape[1]))
     totals = [
-        None
-        if part is None
-        else part.new_zeros((_COPIES if len(part) == 1 else len(part), *part.shape[1:]))
+        None if part is None else part.new_zeros((_COPIES if len(part) == 1 else len(part), *part.shape[1:]))
         for part in maps
     ]
     _start(
@@ -254,7 +251,5 @@ def edge_pool_backward(
         maps, index, grad.shape[1], CONTEXT=edges is not None, MEAN=mean,
         SHARED=pos is None or len(pos) == 1, COPIES=_COPIES,
     )  # fmt: skip
-    pairs = [
-        (total, part) for total, part in zip(totals, maps) if total is not None and part is not None
-    ]
+    pairs = [(total, part) for total, part in zip(totals, maps) if total is not None and part is not None]
     return [grad_feat.to(grad.dtype), *(total.sum_to_size(part.shape) for total, part in pairs)]

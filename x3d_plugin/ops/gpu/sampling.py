@@ -9,9 +9,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .launch import (
-    cloud_span, distance_of, gap, launch, load_points, sortable, squared_length,
-)  # fmt: skip
+from .launch import cloud_span, distance_of, gap, launch, load_points, sortable, squared_length  # fmt: skip
 
 _BUCKETS, _TILE = 512, 256
 _LAST = tl.constexpr(0x7FFFFFFF)  # keys hold `row ^ _LAST`, so that the largest has the lowest row
@@ -35,9 +33,7 @@ def _pack_bucket(
         tl.store(packed + slots * 4, x, mask=slots < end)
         tl.store(packed + slots * 4 + 1, y, mask=slots < end)
         tl.store(packed + slots * 4 + 2, z, mask=slots < end)
-        tl.store(
-            packed + slots * 4 + 3, tl.full([TILE], float("inf"), tl.float32), mask=slots < end
-        )
+        tl.store(packed + slots * 4 + 3, tl.full([TILE], float("inf"), tl.float32), mask=slots < end)
         lx, hx = tl.minimum(lx, tl.min(x, 0)), tl.maximum(hx, tl.max(x, 0))
         ly, hy = tl.minimum(ly, tl.min(y, 0)), tl.maximum(hy, tl.max(y, 0))
         lz, hz = tl.minimum(lz, tl.min(z, 0)), tl.maximum(hz, tl.max(z, 0))
@@ -108,9 +104,7 @@ def _sample(
         sample += 1
 
 
-def farthest_points(
-    coord: Tensor, offset: Tensor, order: Tensor, new_offset: Tensor, total: int
-) -> Tensor:
+def farthest_points(coord: Tensor, offset: Tensor, order: Tensor, new_offset: Tensor, total: int) -> Tensor:
     out = torch.empty(total, dtype=torch.int64, device=coord.device)
     launch(
         _sample, (len(offset),), coord, offset, order, new_offset, coord.new_empty((len(coord), 4)),

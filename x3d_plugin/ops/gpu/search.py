@@ -10,17 +10,12 @@ import triton.language as tl
 from torch import Tensor
 
 from .. import ranking
-from .launch import (
-    cloud_span, distance_of, gap, launch, load_points, sortable, squared_length,
-)  # fmt: skip
+from .launch import cloud_span, distance_of, gap, launch, load_points, sortable, squared_length  # fmt: skip
 
 _TILE = 32
 _MASK = tl.constexpr(ranking.MASK)
 _FIRST, _SECOND = tl.constexpr(ranking.FIRST), tl.constexpr(ranking.SECOND)
-_UNDO_FIRST, _UNDO_SECOND = (
-    tl.constexpr(ranking.FIRST_INVERSE),
-    tl.constexpr(ranking.SECOND_INVERSE),
-)
+_UNDO_FIRST, _UNDO_SECOND = (tl.constexpr(ranking.FIRST_INVERSE), tl.constexpr(ranking.SECOND_INVERSE))
 _VACANT = tl.constexpr(0x7F800000 << 32)  # an infinite distance; slot j starts at `_VACANT + j`
 _NEVER = tl.constexpr((1 << 63) - 1)
 
@@ -47,8 +42,8 @@ def _own_tile(offset: tl.tensor, clouds: tl.tensor, TILE: tl.constexpr) -> tuple
 
 @triton.jit(do_not_specialize=["clouds"])
 def _bound_tiles(
-    coord: tl.tensor, offset: tl.tensor, order: tl.tensor, boxes: tl.tensor, lowest: tl.tensor, clouds: tl.tensor,
-    HASHED: tl.constexpr, TILE: tl.constexpr,
+    coord: tl.tensor, offset: tl.tensor, order: tl.tensor, boxes: tl.tensor, lowest: tl.tensor,
+    clouds: tl.tensor, HASHED: tl.constexpr, TILE: tl.constexpr,
 ) -> None:  # fmt: skip
     cloud, first, end = _own_tile(offset, clouds, TILE)
     start, _ = cloud_span(offset, cloud)
@@ -93,16 +88,12 @@ def _key(distance: tl.tensor, rank: tl.tensor, limit: tl.tensor, BALL: tl.conste
 
 
 @triton.jit
-def _nearest_tile(
-    boxes: tl.tensor, count: tl.tensor, x: tl.tensor, y: tl.tensor, z: tl.tensor
-) -> tl.tensor:
+def _nearest_tile(boxes: tl.tensor, count: tl.tensor, x: tl.tensor, y: tl.tensor, z: tl.tensor) -> tl.tensor:
     nearest = tl.full([512], _NEVER, tl.int64)
     first = count * 0
     while first < count:
         tiles = tl.minimum(first + tl.arange(0, 512), count - 1)
-        nearest = tl.minimum(
-            nearest, sortable(_box_distance(boxes, tiles, x, y, z, x, y, z), tiles)
-        )
+        nearest = tl.minimum(nearest, sortable(_box_distance(boxes, tiles, x, y, z, x, y, z), tiles))
         first += 512
     return tl.min(nearest, 0) & _MASK
 
@@ -204,9 +195,7 @@ def _neighbours(
     clouds, count = len(offset), len(queries[0])
     tiles = len(coord) // _TILE + clouds
     bounds = coord.new_empty((tiles, 6)), offset.new_empty(tiles)
-    launch(
-        _bound_tiles, (tiles,), *support, *bounds, clouds, HASHED=hashed, TILE=_TILE, num_warps=1
-    )
+    launch(_bound_tiles, (tiles,), *support, *bounds, clouds, HASHED=hashed, TILE=_TILE, num_warps=1)
     index = torch.empty((count, k), dtype=torch.int32, device=coord.device)
     measure = coord.new_empty((count, k) if radius is None else (count, k, 3))
     launch(
@@ -221,9 +210,7 @@ def ball_query(
     coord: Tensor, offset: Tensor, order: Tensor,
     query: Tensor, query_offset: Tensor, query_order: Tensor, k: int, radius: float, hashed: bool,
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
-    return _neighbours(
-        (coord, offset, order), (query, query_offset, query_order), k, radius, hashed
-    )
+    return _neighbours((coord, offset, order), (query, query_offset, query_order), k, radius, hashed)
 
 
 def knn(

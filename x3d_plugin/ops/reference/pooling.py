@@ -34,9 +34,7 @@ class _Edges:
         e = feat.gather(0, self.point).to(self.d.dtype)
         return e if value is None else (e + self.apply(value)).relu()
 
-    def features(
-        self, feat: Tensor, value: Tensor | None, gate: Tensor | None, pos: Tensor | None
-    ) -> Tensor:
+    def features(self, feat: Tensor, value: Tensor | None, gate: Tensor | None, pos: Tensor | None) -> Tensor:
         e = self.value(feat, value)
         if gate is not None:
             e = e * self.apply(gate).relu()
@@ -56,11 +54,7 @@ def _listed(starts: Tensor, edges: Tensor | None, width: int) -> Iterator[tuple[
     for span in chunks(0, int(starts[-1]), 4 * width):
         places = torch.arange(span.start, span.stop, device=starts.device)
         rows = torch.searchsorted(starts, places, right=True) - 1
-        yield (
-            rows,
-            places - starts[rows],
-            (places if edges is None else edges[span].long())[:, None],
-        )
+        yield (rows, places - starts[rows], (places if edges is None else edges[span].long())[:, None])
 
 
 def edge_pool(

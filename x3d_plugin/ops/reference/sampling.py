@@ -6,9 +6,7 @@ from torch import Tensor
 from . import spans, squared_distances
 
 
-def farthest_points(
-    coord: Tensor, offset: Tensor, order: Tensor, new_offset: Tensor, total: int
-) -> Tensor:
+def farthest_points(coord: Tensor, offset: Tensor, order: Tensor, new_offset: Tensor, total: int) -> Tensor:
     out = offset.new_empty(total)
     for (start, end), (first, last) in zip(spans(offset), spans(new_offset)):
         points = coord[start:end]
