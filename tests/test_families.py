@@ -9,8 +9,8 @@ from clouds import batch, split
 from test_input_rules import SETTINGS, assert_trains
 
 from x3d_plugin import build_model
+from x3d_plugin.layers.dela import Residual
 from x3d_plugin.models import BACKBONES
-from x3d_plugin.models.dela import Residual
 from x3d_plugin.ops.backend import using
 
 BALLS = dict(blocks=(2, 1), strides=(3, 2), width=16, radius=0.3)

@@ -1,6 +1,7 @@
 """Whole models on the Triton path: on a GPU if there is one, else interpreted and compiled ahead."""
 
 import copy
+import itertools
 import json
 import os
 import subprocess
@@ -103,12 +104,13 @@ def test_every_kernel_compiles_ahead_of_time(architecture):
     environment = os.environ | dict(TRITON_INTERPRET="0")
     output = subprocess.check_output([sys.executable, script, str(architecture)], env=environment)
     cubins = [json.loads(line) for line in output.splitlines()]
-    geometry = {(name, "*fp32") for name in ("_morton_keys", "_sample", "_bound_tiles", "_search")}
-    features = {(n, t) for n in ("_forward", "_backward", "_transfer") for t in ("*fp32", "*fp16", "*bf16")}
+    geometry = {(name, "torch.float32") for name in ("_morton_keys", "_sample", "_bound_tiles", "_search")}
+    kinds = map(str, (torch.float32, torch.float16, torch.bfloat16))
+    features = set(itertools.product(("_forward", "_backward", "_transfer"), kinds))
     assert {(cubin["kernel"], cubin["dtype"]) for cubin in cubins} == geometry | features
+    assert cubins[: len(cubins) // 2] == cubins[len(cubins) // 2 :], "a new point count compiled again"
     for cubin in cubins:
         assert cubin["cubin"] > 0
-        assert not cubin["specialised"], "a new point count would compile again"
         assert not (cubin["fused"] and cubin["kernel"] in ("_sample", "_search"))
 
 

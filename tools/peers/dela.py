@@ -13,14 +13,13 @@ from scipy.spatial import KDTree
 from torch import Tensor, nn
 
 from x3d_plugin.models.pyramid import Pyramid
-from x3d_plugin.models.weights import Rule, renamed
+from x3d_plugin.models.weights import DENSE_MEMBERS, Rule, renamed
 
 from . import brute, stand_in
 
-_LAYER = {"0": "linear", "1": "norm"}
 _RULES: list[Rule] = [
     (r"^stage\.((?:sub_stage\.)*)", lambda m: f"stages.{m[1].count('.')}."),
-    (r"^stages\.(\d)\.postproj\.(\d)", lambda m: f"laterals.{m[1]}.{_LAYER[str(1 - int(m[2]))]}"),
+    (r"^stages\.(\d)\.postproj\.(\d)", lambda m: f"laterals.{m[1]}.{('norm', 'linear')[int(m[2])]}"),
     (r"^stages\.(\d)\.cor_head\.([01])", r"heads.\1.0.\2"),
     (r"^stages\.(\d)\.cor_head\.3", r"heads.\1.2"),
     (r"nbr_embed\.([01])", r"encoding.first.\1"),
@@ -40,7 +39,7 @@ _RULES: list[Rule] = [
     (r"\.mlp\.([23])", lambda m: f".contract.{int(m[1]) - 2}"),
     (r"^head\.0", "norm"),
     (r"^head\.2", "head.logits"),
-    (r"\.([01])(\.\w+)$", lambda m: f".{_LAYER[m[1]]}{m[2]}"),
+    DENSE_MEMBERS,
 ]
 
 

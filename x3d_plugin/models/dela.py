@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torch.utils.checkpoint import checkpoint
 
-from ..layers import Dense, Dropout, EdgeValue, Linear, PositionEncoding, X3DBlock, apply_map
+from ..layers import Dense, Dropout, Linear, X3DBlock
+from ..layers.dela import MLP, Difference, Lateral, Residual, SpatialEncoding, gelu, projection, scaled_norm
 from ..layers.dense import normalise
-from ..ops import Cloud, Neighbourhood, edge_pool, group, linear, sum_nearest
+from ..ops import Neighbourhood, sum_nearest
 from ..options import require
 from .backbone import Backbone, StridedOptions
 from .heads import Head, one_hot_category
@@ -47,109 +47,23 @@ class DeLAOptions(StridedOptions):
             self.check_strides(len(self.blocks) - 1)
 
 
-def _gelu(fresh: Tensor) -> Tensor:
-    return F.gelu(fresh) if torch.is_grad_enabled() else torch.ops.aten.gelu_(fresh)
-
-
-def _norm(channels: int, weight: float) -> nn.BatchNorm1d:
-    norm = nn.BatchNorm1d(channels)
-    nn.init.constant_(norm.weight, weight)
-    return norm
-
-
-def _projection(in_channels: int, out_channels: int, weight: float) -> Dense:
-    layer = Dense(in_channels, out_channels, relu=False)
-    layer.norm = _norm(out_channels, weight)
-    return layer
-
-
-class Residual(nn.Module):
-    """Adds to a fresh branch, in place. Dropout removes it from whole clouds: stochastic depth."""
-
-    def __init__(self, rate: float) -> None:
-        super().__init__()
-        self.rate = rate
-
-    def forward(self, feat: Tensor, branch: Tensor, cloud: Cloud) -> Tensor:
-        if not (self.training and self.rate):
-            return branch.add_(feat)
-        kept = F.dropout(branch.new_ones(len(cloud.sizes)), self.rate)
-        return branch.mul_(kept[cloud.batch, None]).add_(feat)
-
-
-class Difference(nn.Module):
-    """`BN(max_j (W x)[j] - (W x)[i])`."""
-
-    def __init__(self, in_channels: int, out_channels: int, weight: float = 0) -> None:
-        super().__init__()
-        self.linear, self.norm = (Linear(in_channels, out_channels, False), _norm(out_channels, weight))
-
-    def forward(self, feat: Tensor, hood: Neighbourhood) -> Tensor:
-        feat = self.linear(feat)
-        return normalise(self.norm, edge_pool(feat, hood).sub_(feat), fresh=True)
-
-
-class MLP(nn.Module):
-    def __init__(self, channels: int, weight: float = 0) -> None:
-        super().__init__()
-        self.expand = Linear(channels, 2 * channels)
-        self.contract = _projection(2 * channels, channels, weight)
-
-    def forward(self, feat: Tensor) -> Tensor:
-        return self.contract(_gelu(self.expand(feat)))
-
-
-class SpatialEncoding(nn.Module):
-    """An MLP on each edge's offset, and at the first stage on its input features, then a max."""
-
-    def __init__(self, features: int, hidden: int, channels: int) -> None:
-        super().__init__()
-        self.first = EdgeValue(features, hidden // 2) if features else PositionEncoding(hidden // 2)
-        self.second = Dense(hidden // 2, hidden, relu=False)
-        self.third = Linear(hidden, channels, bias=False)
-
-    def _hidden(self, feat: Tensor, maps: Tensor, hood: Neighbourhood) -> Tensor:
-        if isinstance(self.first, EdgeValue):
-            edges = group(feat, hood, pos=maps[:, :3])
-        else:
-            edges = apply_map(maps, hood.delta).to(feat.dtype)
-        return self.second(_gelu(edges.flatten(0, 1)))
-
-    def _pooled(self, hidden: Tensor, hood: Neighbourhood) -> Tensor:
-        return edge_pool(self.third(_gelu(hidden)).unflatten(0, hood.index.shape), hood)
-
-    def forward(self, feat: Tensor, hood: Neighbourhood) -> Tensor:
-        """The widest layer exists only a chunk at a time; in training it is computed twice."""
-        if isinstance(self.first, EdgeValue):
-            feat, maps = self.first(feat, hood)
-            feat = feat + maps[0, 3].to(feat.dtype)
-        else:
-            maps = self.first(hood)
-        parts = [part for _, part in hood.chunks(self.third.out_features)]
-        if not self.second.training:
-            return torch.cat([self._pooled(self._hidden(feat, maps, part), part) for part in parts])
-        pairs = zip(self._hidden(feat, maps, hood).split(parts[0].index.numel()), parts)
-        return torch.cat(
-            [checkpoint(self._pooled, *pair, use_reentrant=False, preserve_rng_state=False) for pair in pairs]
-        )
-
-
 class Stage(nn.Module):
     def __init__(self, o: DeLAOptions, level: int, rates: list[float], x3d: dict[str, Any] | None) -> None:
         super().__init__()
         channels, small = o.channels[level], o.encoding_channels
         self.level = level
         if level:
-            self.skip = _projection(o.channels[level - 1], channels, 0.3)
+            self.skip = projection(o.channels[level - 1], channels, 0.3)
             self.down = Difference(o.channels[level - 1], channels, 0.3)
             self.encoding = SpatialEncoding(0, small // 2, small)
-            self.widen: nn.Module = _projection(small, channels, 0.2)
+            self.widen: nn.Module = projection(small, channels, 0.2)
         else:
-            self.encoding, self.norm = (SpatialEncoding(o.in_channels, small, channels), _norm(channels, 0.8))
+            self.encoding = SpatialEncoding(o.in_channels, small, channels)
+            self.norm = scaled_norm(channels, 0.8)
         self.x3d = None if x3d is None else X3DBlock(channels // 4, o.neighbours, **x3d)
         if x3d is not None:
             self.to_x3d = Dense(channels, channels // 4)
-            self.from_x3d = _projection(channels // 4, channels, 0.2)
+            self.from_x3d = projection(channels // 4, channels, 0.2)
         self.opening = MLP(channels, 0.2)
         self.differences = nn.ModuleList(Difference(channels, channels) for _ in rates)
         self.mlps = nn.ModuleList(MLP(channels) for _ in range(len(rates) // 2))
@@ -169,17 +83,6 @@ class Stage(nn.Module):
             if i % 2:
                 feat = add(feat, self.mlps[i // 2](feat), hood.centres)
         return feat
-
-
-class Lateral(nn.Module):
-    """A stage's features in the decoder's width."""
-
-    def __init__(self, channels: int, width: int, weight: float, bias: bool = False) -> None:
-        super().__init__()
-        self.norm, self.linear = _norm(channels, weight), Linear(channels, width, bias)
-
-    def forward(self, feat: Tensor, residual: Tensor | None = None) -> Tensor:
-        return linear(normalise(self.norm, feat), self.linear.weight, self.linear.bias, residual=residual)
 
 
 def _initialise(module: nn.Module, momentum: float) -> None:
@@ -263,7 +166,7 @@ class DeLA(Backbone, name="X3D-DeLA"):
         else:
             self.laterals = nn.ModuleList(Lateral(c, o.width, (o.channels[0] / c) ** 0.5) for c in o.channels)
             self.category = Linear(o.num_categories, o.width, False) if o.task == "partseg" else None
-            self.norm, self.dropout = _norm(o.width, 1), Dropout(o.dropout)
+            self.norm, self.dropout = scaled_norm(o.width, 1), Dropout(o.dropout)
         self.head = None
         if o.num_classes:
             self.head = Head(o.width, [512, 256] if o.task == "cls" else [], o.num_classes, o.dropout)
@@ -301,12 +204,12 @@ class DeLA(Backbone, name="X3D-DeLA"):
         if self.category is not None:
             category = one_hot_category(data, cloud, self.options.num_categories)
             feat = feat + self.category(category.to(feat.dtype))[cloud.batch]
-        return self.dropout(_gelu(normalise(self.norm, feat, fresh=True)))
+        return self.dropout(gelu(normalise(self.norm, feat, fresh=True)))
 
     def run(self, pyramid: Pyramid, feat: Tensor, data: Mapping[str, Any]) -> Tensor:
         feats = self.encode(pyramid, feat)
         if self.options.task == "cls":
-            feat = pyramid.levels[-1].reduce(_gelu(self.summit(feats[-1])), "max")
+            feat = pyramid.levels[-1].reduce(gelu(self.summit(feats[-1])), "max")
         else:
             feat = self.decode(pyramid, feats, data)
         return feat if self.head is None else self.head(feat, pyramid.levels[0])

@@ -12,7 +12,7 @@ from .backbone import Backbone, build_model
 from .ballnet import BallOptions
 from .pointmetabase import PointMetaBase
 from .pointnext import PointNeXt
-from .weights import Rule, load_whole, renamed
+from .weights import DENSE_MEMBERS, Rule, load_whole, renamed
 
 _FAMILIES: dict[str, type[Backbone]] = {
     "PointMetaBaseEncoder": PointMetaBase,
@@ -120,7 +120,6 @@ def _rules(model: Backbone) -> list[Rule]:
     def before(match: re.Match[str]) -> int:
         return int(match[match.lastindex or 0]) - 1
 
-    layer = {"0": "linear", "1": "norm"}
     return [
         (r"^encoder\.encoder\.0\.0\.convs1?\.0\.0", "stem"),
         (rf"^encoder\.encoder\.{len(o.blocks) + 1}\.0\.convs1?\.", "summit.project."),
@@ -151,7 +150,7 @@ def _rules(model: Backbone) -> list[Rule]:
         (r"^decoder\.decoder\.(\d+)\.0\.convs\.1", r"decoder.mix.\1"),
         (r"^(?:head|prediction)\.head\.(\d+)\.", head),
         (r"logits\.0", "logits"),
-        (r"\.([01])(\.\w+)$", lambda m: f".{layer[m[1]]}{m[2]}"),
+        DENSE_MEMBERS,
         (r"^decoder\.global_conv(\d)\.0\.linear", lambda m: f"summary.levels.{before(m)}"),
     ]
 

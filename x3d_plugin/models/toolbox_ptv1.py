@@ -4,9 +4,8 @@ from collections.abc import Mapping
 
 from torch import Tensor
 
-from .weights import Rule, renamed
+from .weights import DENSE_MEMBERS, Rule, renamed
 
-_LAYER = {"0": "linear", "1": "norm"}
 _RULES: list[Rule] = [
     (r"^backbone\.", ""),
     (r"^enc1\.0\.", "stem."),
@@ -31,7 +30,7 @@ _RULES: list[Rule] = [
     (r"linear_w\.0", "relation_norm"),
     (r"linear_w\.5", "score"),
     (r"linear_w\.([23])", lambda m: f"relation.{int(m[1]) - 2}"),
-    (r"\.([01])(\.\w+)$", lambda m: f".{_LAYER[m[1]]}{m[2]}"),
+    DENSE_MEMBERS,
 ]
 
 

@@ -9,6 +9,9 @@ from .backbone import Backbone
 
 Rule = tuple[str, str | Callable[[re.Match[str]], str]]
 
+# The members of a `Sequential(linear, norm, ...)`, under the names that they have in `Dense`.
+DENSE_MEMBERS: Rule = (r"\.([01])(\.\w+)$", lambda m: f".{('linear', 'norm')[int(m[1])]}{m[2]}")
+
 
 def _summary(state: Mapping[str, Tensor], keys: Sequence[str]) -> str:
     size = f"{len(state)} tensors of {sum(t.numel() for t in state.values()):,} values"

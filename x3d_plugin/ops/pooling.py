@@ -1,6 +1,6 @@
 """Fused edge pooling, which never builds the (centres, neighbours, channels) tensor."""
 
-from typing import Any, Literal, Optional
+from typing import Any, List, Literal, Optional
 
 import torch
 from torch import Tensor
@@ -28,7 +28,7 @@ def _edge_pool_backward(
     feat: Optional[Tensor], value: Optional[Tensor], gate: Optional[Tensor], pos: Optional[Tensor],
     index: Tensor, delta: Tensor, order: Tensor, starts: Optional[Tensor], edges: Optional[Tensor],
     mean: bool,
-) -> list[Tensor]:  # fmt: skip
+) -> List[Tensor]:  # fmt: skip
     """Gradients of `feat` and of the maps that are present."""
     maps = [part.new_empty(part.shape) for part in (value, gate, pos) if part is not None]
     return [grad.new_empty((points, grad.shape[1])), *maps]

@@ -152,8 +152,9 @@ def _search(
             bound = _key(distance, ranks[None, :], limit, BALL)
             bound = tl.where((base + lanes < count)[None, :], bound, _NEVER)
             hope = tl.min(tl.where(bound < worst[:, None], bound, _NEVER), 0)
-            while tl.min(hope, 0) < _NEVER:
-                lane = tl.min(tl.where(hope == tl.min(hope, 0), lanes, TILE), 0)
+            brightest = tl.min(hope, 0)
+            while brightest < _NEVER:
+                lane = tl.min(tl.where(hope == brightest, lanes, TILE), 0)
                 places = start + (base + lane) * TILE + lanes
                 points = tl.load(order + tl.minimum(places, end - 1))
                 px, py, pz = load_points(coord, points[None, :])
@@ -164,6 +165,7 @@ def _search(
                 best, worst = _admit(best, worst, tl.where((places < end)[None, :], keys, _NEVER))
                 bound = tl.where((lanes == lane)[None, :], _NEVER, bound)
                 hope = tl.min(tl.where(bound < worst[:, None], bound, _NEVER), 0)
+                brightest = tl.min(hope, 0)
         group += 1
 
     best = tl.where(best < 0, _NEVER, best)
