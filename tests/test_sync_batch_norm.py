@@ -3,17 +3,17 @@
 import pytest
 import torch
 import torch.distributed as dist
-from clouds import TINY, batch
-
-from x3d_plugin import build_model
+from clouds import batch
+from test_families import small
 
 SIZES = [3, 150, 260]  # rank 0 gets the first cloud, which thins to a single point
-FAMILIES = ["X3D-PointMetaBase", "X3D-PointNeXt"]
+FAMILIES = ["pointmetabase", "pointnext", "pointnext-s", "transformer", "dela"]
 
 
 def outcome(family, rows, offset, synced):
     torch.manual_seed(0)
-    model, data = build_model(TINY | dict(type=family)).double(), batch(SIZES, dtype=torch.float64)
+    steady = dict(drop_path=0, drop_stage=0) if family == "dela" else {}
+    model, data = small(family, dropout=0, **steady).double(), batch(SIZES, dtype=torch.float64)
     if synced:
         model = torch.nn.SyncBatchNorm.convert_sync_batchnorm(model)
     logits = model(dict(coord=data["coord"][rows], feat=data["feat"][rows], offset=torch.tensor(offset)))

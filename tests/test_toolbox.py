@@ -85,6 +85,16 @@ def test_train_sh_runs_a_shipped_config_and_resumes(toolbox, tmp_path):
     assert "Resuming train at eval epoch: 1" in run([*start, "-r", "true"], root)
 
 
+def test_a_copied_config_that_extends_the_toolboxs_runs_under_its_own_script(toolbox, tmp_path):
+    root = hosting.working_copy(toolbox, tmp_path)
+    hosting.write_s3dis(root / "data" / "s3dis", 300, rooms=1)
+    run([*X3D, "configs", "--copy"], root)
+    short = "epoch = eval_epoch = num_worker = 1\nbatch_size = 4"
+    (root / "configs/s3dis/a.py").write_text(f"_base_ = ['semseg-x3d-pointtransformer-50.py']\n{short}")
+    start = ["sh", "scripts/train.sh", "-p", X3D[0], "-d", "s3dis", "-c", "a", "-g", 1]
+    assert len(scores(run(start, root, X3D_HOST_SUPPORT="1"))) == 2
+
+
 class Intruder:
     def __reduce__(self):
         return os.mkdir, ("intruded",)

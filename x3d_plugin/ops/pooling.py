@@ -19,7 +19,7 @@ def _edge_pool(
     """The pooled rows, and if asked each max's place in its row (-1 for the zero floor)."""
     rows, width = index.shape[0], feat.shape[1]
     kind = torch.uint8 if edges is None else torch.int32
-    return feat.new_empty((rows, width)), feat.new_empty((rows * keep_winner, width), dtype=kind)
+    return feat.new_empty((rows, width)), feat.new_empty((rows if keep_winner else 0, width), dtype=kind)
 
 
 @operator("pooling")

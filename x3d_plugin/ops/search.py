@@ -26,7 +26,7 @@ def _knn(
     return order.new_empty((query.shape[0], k)), coord.new_empty((query.shape[0], k))
 
 
-def _arguments(support: Cloud, queries: Cloud, k: int) -> list[Tensor | int]:
+def _arguments(support: Cloud, queries: Cloud, k: int) -> tuple[Tensor | int, ...]:
     kinds = [f"{len(c.sizes)} clouds of {c.coord.dtype} on {c.coord.device}" for c in (support, queries)]
     if kinds[0] != kinds[1]:
         raise ValueError(f"the queries are {kinds[1]}; expected {kinds[0]}, like the support")
@@ -34,7 +34,7 @@ def _arguments(support: Cloud, queries: Cloud, k: int) -> list[Tensor | int]:
         raise ValueError(f"k is {k}; expected 1 to {MAX_NEIGHBOURS}")
     if len(queries) * k > MAX_EDGES:
         raise ValueError(f"the search has {len(queries) * k:,} edges; the limit is {MAX_EDGES:,}")
-    return [*(part for c in (support, queries) for part in (c.coord, c.offset, c.order)), k]
+    return support.coord, support.offset, support.order, queries.coord, queries.offset, queries.order, k
 
 
 def ball_query(

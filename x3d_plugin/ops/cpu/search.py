@@ -17,7 +17,7 @@ from .memory import empty
 from .simd import LANES, bits, entry, lane_max, lane_min, load, lowest_bit, pick, splat, store, where
 from .tree import DEPTH, EMPTY, box_at, box_distance, boxes_at, point_distance, unscramble
 
-_RUN = 32  # groups of queries that a thread takes in a row
+_RUN = 8  # groups of queries that a thread takes in a row
 _GAP = 128  # vectors between two threads' scratch, or prefetching makes them share lines
 
 
