@@ -49,7 +49,8 @@ def ball_query(
     """
     if not 0 < radius < 1e18:
         raise ValueError(f"radius is {radius}; expected a finite positive number")
-    index, delta = _ball_query(*_arguments(support, centres, k), radius, hashed)
+    arguments = _arguments(support, centres, k)
+    index, delta = _ball_query(*arguments, radius, hashed)
     return Neighbourhood(support, centres, index, delta, origin)
 
 
@@ -59,7 +60,8 @@ def knn(support: Cloud, queries: Cloud, k: int) -> tuple[Tensor, Tensor]:
     Exact and nearest first; ties go to the lowest row. A cloud of fewer than `k` points repeats
     the nearest, at an infinite distance.
     """
-    return _knn(*_arguments(support, queries, k))
+    arguments = _arguments(support, queries, k)
+    return _knn(*arguments)
 
 
 def nearest(
