@@ -1,6 +1,6 @@
 """A stage's frozen features on pairs of nearby points, with the geometry that truly relates them."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -48,8 +48,11 @@ def geodesics(graph: csr_array, sources: np.ndarray, targets: np.ndarray, limit:
 
 
 @torch.no_grad()
-def stage_pairs(model: Backbone, batch: Mapping[str, Any]) -> dict[int, Pairs]:
-    """For one cloud, by stage from 1. A stage of too few points is left out."""
+def stage_pairs(model: Backbone, batch: Mapping[str, Any], with_paths: Container[int]) -> dict[int, Pairs]:
+    """For one cloud, by stage from 1. A stage of too few points is left out.
+
+    Geodesics are slow to find, so only the stages in `with_paths` get them.
+    """
     device = next(model.parameters()).device
     _, stages = model.eval().trace({key: value.to(device) for key, value in batch.items()})
     cloud, result = _single(batch["coord"]), {}
@@ -62,7 +65,8 @@ def stage_pairs(model: Backbone, batch: Mapping[str, Any]) -> dict[int, Pairs]:
         near = nearest(level, _single(level.coord[chosen]), NEIGHBOURS + 1)
         index, offset = near.index[:, 1:], near.delta[:, 1:]
         reach, rows = offset[:, -1].norm(dim=1).clamp(min=1e-12), knn(cloud, level, 1)[0][:, 0]
-        paths = geodesics(graph, rows[chosen].numpy(), rows[index].numpy(), 4 * float(reach.max()))
+        limit = 4 * float(reach.max()) if number in with_paths else 0
+        paths = geodesics(graph, rows[chosen].numpy(), rows[index].numpy(), limit)
         geodesic = (paths / reach[:, None]).float()
         geodesic[geodesic > 4] = torch.inf
         result[number] = Pairs(

@@ -1,7 +1,7 @@
 """The supplement's analyses on a run's validation data. Each gives {chart: {series: {x: y}}}."""
 
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from pathlib import Path
 from typing import Any
 
@@ -40,10 +40,10 @@ def _validation_samples(run: Run, most: int) -> list[Sample]:
     return samples
 
 
-def _by_stage(run: Run, samples: list[Sample]) -> dict[int, list[Pairs]]:
+def _by_stage(run: Run, samples: list[Sample], with_paths: Container[int]) -> dict[int, list[Pairs]]:
     stages: dict[int, list[Pairs]] = {}
     for sample in samples:
-        for stage, pairs in stage_pairs(run.backbone, run.batch(sample)).items():
+        for stage, pairs in stage_pairs(run.backbone, run.batch(sample), with_paths).items():
             stages.setdefault(stage, []).append(pairs)
     return stages
 
@@ -58,7 +58,7 @@ def analyze(kind: str, run: Run, clouds: int, stage: int = 2, steps: int = 1500)
         require(
             isinstance(run.backbone, Backbone), "the backbone", type(run.backbone).__name__, "an X3D family"
         )
-        stages = _by_stage(run, samples)
+        stages = _by_stage(run, samples, dict(probe=[stage], gap=[], geodesic=range(100))[kind])
         if kind == "probe":
             usable = [number for number, parts in stages.items() if len(parts) >= 2]
             require(stage in usable, "the stage", stage, f"one of {usable}")
