@@ -19,6 +19,8 @@ from x3d_plugin.io.scans import read_scan
 
 def untrained(name, folder):
     config = configs.read_config(configs.shipped()[name])
+    per_point = dict(index_valid_keys=["coord", "color", "normal", "strength", "segment"])
+    config["data"]["val"]["transform"].insert(0, dict(type="Update", keys_dict=per_point))
     configs.write_config(folder / "config.py", config)
     (folder / "model").mkdir()
     model = build_model(config["model"]).eval()

@@ -65,7 +65,7 @@ class Predictor(Run):
                 advice = "; name its columns in a header line" if unnamed else ""
                 raise ValueError(f"the model needs {_WORDS[key]}, which {scan.path} lacks{advice}")
             sample[key] = values[finite]
-        return attach(sample, "source_row", np.arange(len(sample["coord"]), dtype=np.int32))
+        return sample | dict(source_row=np.arange(len(sample["coord"]), dtype=np.int32))
 
     def _classes(self, batch: Sample, tile_points: int) -> np.ndarray:
         count = len(batch["coord"])
@@ -108,7 +108,8 @@ class Predictor(Run):
         positions = torch.from_numpy(sample["coord"].copy())
         with seeded():
             for transform in self.pipeline:
-                sample = transform(sample)
+                # Again each time, because a config may reset the list of per-point arrays.
+                sample = transform(attach(sample, "source_row", sample["source_row"]))
             kept, batch = sample["source_row"], self.batch(sample)
             del sample
             found = self.codes[self._classes(batch, tile_points)]

@@ -76,7 +76,7 @@ class Backbone(nn.Module):
     """Maps `dict(coord, feat, offset)` to logits, or to features when `num_classes` is 0.
 
     A family subclasses this with a `name`, which registers it. It gives `schema`, `variants` and
-    `presets`, builds its modules in `build` and applies them in `run`.
+    `default_variants`, builds its modules in `build` and applies them in `run`.
     """
 
     name: ClassVar[str]
