@@ -76,6 +76,19 @@ def test_a_wrapped_ptv3_predicts_as_before(project):
         torch.set_num_threads(threads)
 
 
+def test_only_a_new_head_may_stay_unloaded():
+    config = dict(SMALL["pointnext"], in_channels=6, num_classes=3)
+    state = build_model(config).state_dict()
+    other = build_model(config | dict(num_classes=9))
+    with pytest.warns(UserWarning, match="lacks head.logits.bias, head.logits.weight"):
+        other.load_state_dict(
+            {k.replace("head.logits", "head.unused"): v for k, v in state.items()}, strict=False
+        )
+    assert torch.equal(other.stem.weight, state["stem.weight"])
+    with pytest.raises(ValueError, match="does not fit X3D-PointNeXt"):
+        other.load_state_dict({k: v for k, v in state.items() if "stem" not in k}, strict=False)
+
+
 def test_a_misspelt_submodule_is_refused(project):
     with pytest.raises(ValueError, match="did you mean 'enc_stages.1.blocks'"):
         wrapped_and_bare("s3dis/semseg-x3d-ptv2", after=[("enc_stage.1.blocks", 192)])
