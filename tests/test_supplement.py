@@ -99,7 +99,7 @@ def test_kernels_equal_a_loop_over_their_formula(name):
         torch.testing.assert_close(row, expected)
 
 
-@pytest.mark.parametrize(("relation", "kernel"), itertools.product(RELATIONS, KERNELS))
+@pytest.mark.parametrize(("relation", "kernel"), list(itertools.product(RELATIONS, KERNELS)))
 def test_every_implicit_block_trains_in_a_backbone(relation, kernel):
     model = build_model(TINY | dict(x3d=False, implicit=dict(relation=relation, kernel=kernel)))
     assert all(isinstance(stage.down, ImplicitBlock) for stage in model.stages)
