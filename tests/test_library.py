@@ -28,7 +28,7 @@ class Samples(TorchDispatchMode):
         return function(*args, **kwargs or {})
 
 
-DIFFERENTIABLE = dict(edge_pool=4, weighted_gather=1, linear=5, batch_norm=4)  # leading arguments
+DIFFERENTIABLE = dict(edge_pool=4, weighted_gather=1, linear=4, batch_norm=4)  # leading arguments
 
 
 def test_opcheck(kernels):

@@ -9,6 +9,7 @@ from torch import nn
 from x3d_plugin.layers import Dense, Dropout
 from x3d_plugin.layers.dense import normalise
 from x3d_plugin.ops import linear
+from x3d_plugin.ops.pointwise import Affine
 
 
 def assert_same(got, expected, leaves, tolerance=2e-4):
@@ -18,22 +19,36 @@ def assert_same(got, expected, leaves, tolerance=2e-4):
         torch.testing.assert_close(ours, theirs, rtol=0, atol=tolerance * (1 + theirs.abs().max().item()))
 
 
-@pytest.mark.parametrize(
-    "shape",
-    [(1, 32, 32), (5, 64, 96), (7, 1056, 128), (301, 96, 256), (4001, 32, 64), (9, 4, 13), (700, 16, 112)],
-)
+WHOLE = [(1, 32, 32), (5, 64, 96), (7, 1056, 128), (301, 96, 256), (4001, 32, 64), (700, 16, 112)]
+RAGGED = [(9, 4, 13), (1, 1, 1), (9001, 3, 32), (5003, 32, 4), (77, 531, 51), (40, 35, 83), (3000, 50, 20)]
+
+
+@pytest.mark.parametrize("shape", WHOLE + RAGGED)
 @pytest.mark.parametrize("extras", [False, True])
 def test_linear(shape, extras):
     rows, terms, width = shape
-    sizes = [(rows, terms), (width, terms), *[(width,), (width,), (rows, width)] * extras]
+    sizes = [(rows, terms), (width, terms), *[(rows, width), (width,), (width,), (width,)] * extras]
     x, weight, *rest = leaves = [torch.randn(size, requires_grad=True) for size in sizes]
-    expected = x.double() @ weight.double().T
+    expected, options = x.double() @ weight.double().T, {}
     if extras:
-        got = linear(x, weight, rest[0], scale=rest[1], residual=rest[2], relu=True)
-        expected = (expected * rest[1] + rest[0] + rest[2]) * (got > 0)
-    else:
-        got = linear(x, weight)
+        (residual, bias, scale, shift), (mean, variance) = rest, torch.rand(2, width)
+        options = dict(
+            bias=bias, norm=Affine(scale, shift, mean, variance, 0.1), residual=residual, relu=True
+        )
+    got = linear(x, weight, **options)
+    if extras:
+        expected = ((expected + bias - mean) / (variance + 0.1).sqrt() * scale + shift + residual) * (got > 0)
     assert_same(got, expected, leaves, 1e-5)
+    with torch.no_grad():
+        torch.testing.assert_close(linear(x, weight, **options), got, rtol=1e-4, atol=1e-3)
+
+
+def test_inference_follows_statistics_that_were_changed_behind_autograds_back():
+    layer, x = Dense(16, 16).eval(), torch.randn(5, 16)
+    with torch.no_grad():
+        layer(x)
+        layer.norm.running_var.data.mul_(9)
+        torch.testing.assert_close(layer(x), layer.norm(layer.linear(x)).relu())
 
 
 def test_linear_of_the_wrong_width_raises():

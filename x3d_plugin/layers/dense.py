@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from ..ops import linear
-from ..ops.pointwise import activate, fused_batch_norm
-from .folding import Norm, at_least_float, fold, frozen_fold, is_synced, track, uses_batch
+from ..ops.pointwise import activate, at_least_float, fused_batch_norm
+from .folding import Norm, fold, frozen, is_synced, track, uses_batch
 
 Coarse = tuple[Tensor, Callable[[Tensor], Tensor]]
 
@@ -19,7 +19,7 @@ def normalise(
 ) -> Tensor:
     """`relu(norm(x) + residual)` for `x` (N, C), whatever N. Inference may overwrite a `fresh` x."""
     if fresh and not (norm.training or torch.is_grad_enabled()):
-        scale, shift = frozen_fold(norm)
+        scale, shift = frozen(norm).folded()
         return activate(torch.addcmul(shift, x, scale, out=x), residual, relu)
     count, synced = x.shape[0], is_synced(norm)
     if uses_batch(norm, count) and not synced:
@@ -67,20 +67,17 @@ class Dense(nn.Module):
 
         `spread` is linear, so `y` is multiplied first, while it has few rows.
         """
-        shift: Tensor | None = self.linear.bias
-        weight, scale = self.linear.weight, None
-        frozen = not uses_batch(self.norm, x.shape[0])
-        if frozen:
-            scale, shift = frozen_fold(self.norm)
-            if self.linear.bias is not None:
-                shift = torch.addcmul(shift, self.linear.bias, scale)
-        terms = [residual] if frozen and residual is not None else []
+        layer, norm = self.linear, self.norm
+        weight: Tensor = layer.weight
+        affine = None if uses_batch(norm, x.shape[0]) else frozen(norm)
+        terms = [residual] if affine and residual is not None else []
         if coarse:
             weight, *others = weight.split([x.shape[1], *(y.shape[1] for y, _ in coarse)], dim=1)
-            terms += [spread(linear(y, w, scale=scale)) for (y, spread), w in zip(coarse, others)]
+            scaling = affine and affine._replace(shift=None, mean=None)
+            terms += [spread(linear(y, w, norm=scaling)) for (y, spread), w in zip(coarse, others)]
         added = functools.reduce(torch.add, terms) if terms else None
-        x = linear(x, weight, shift, scale=scale, residual=added, relu=self.relu and frozen)
-        return x if frozen else normalise(self.norm, x, residual, self.relu)
+        x = linear(x, weight, layer.bias, norm=affine, residual=added, relu=self.relu and bool(affine))
+        return x if affine else normalise(norm, x, residual, self.relu)
 
 
 def dense_stack(channels: Sequence[int], last_relu: bool = True) -> nn.Sequential:

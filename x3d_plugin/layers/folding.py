@@ -7,6 +7,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
+from ..ops.pointwise import Affine
+
 Norm = nn.modules.batchnorm._BatchNorm
 Statistics = Callable[[], tuple[Tensor, Tensor]]
 
@@ -37,10 +39,6 @@ def uses_batch(norm: Norm, count: int) -> bool:
     return norm.training and (count > 1 or is_synced(norm))
 
 
-def at_least_float(tensor: Any) -> Tensor:
-    return tensor if tensor.itemsize >= 4 else tensor.float()
-
-
 @torch.no_grad()
 def track(norm: Any, mean: Tensor, variance: Tensor, count: int | Tensor) -> None:
     """Update the running statistics as the module itself would."""
@@ -58,14 +56,9 @@ def _over_ranks(norm: Any, mean: Tensor, variance: Tensor, count: int) -> tuple[
     return wide.to(mean.dtype), (second / total - wide * wide).to(mean.dtype), total.detach()
 
 
-def _affine(norm: Norm, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
-    scale = norm.weight * (variance + norm.eps).rsqrt()
-    return scale, torch.addcmul(norm.bias, mean, scale, value=-1)
-
-
-def frozen_fold(norm: Norm) -> tuple[Tensor, Tensor]:
-    """`fold`, by the running statistics."""
-    return _affine(norm, at_least_float(norm.running_mean), at_least_float(norm.running_var))
+def frozen(norm: Norm) -> Affine:
+    """What `norm` does by its running statistics."""
+    return Affine(norm.weight, norm.bias, norm.running_mean, norm.running_var, norm.eps)
 
 
 def fold(norm: Norm, count: int, statistics: Statistics) -> tuple[Tensor, Tensor]:
@@ -75,7 +68,7 @@ def fold(norm: Norm, count: int, statistics: Statistics) -> tuple[Tensor, Tensor
     only in training, outside autocast, and autograd follows it.
     """
     if not uses_batch(norm, count):
-        return frozen_fold(norm)
+        return frozen(norm).folded()
     with torch.autocast(norm.weight.device.type, enabled=False):
         mean, variance = statistics()
     total: int | Tensor = count
@@ -83,7 +76,7 @@ def fold(norm: Norm, count: int, statistics: Statistics) -> tuple[Tensor, Tensor
         mean, variance, total = _over_ranks(norm, mean, variance, count)
     variance = variance.clamp(min=0)
     track(norm, mean, variance, total)
-    return _affine(norm, mean, variance)
+    return Affine(norm.weight, norm.bias, mean, variance, norm.eps).folded()
 
 
 def linear_statistics(weight: Tensor, mean: Tensor, covariance: Tensor) -> tuple[Tensor, Tensor]:

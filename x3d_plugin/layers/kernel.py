@@ -6,8 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from ..ops import Neighbourhood, linear
+from ..ops.pointwise import at_least_float
 from ..options import choose
-from .folding import at_least_float, fold, linear_statistics
+from .folding import fold, linear_statistics
 from .structures import STRUCTURES
 
 

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from ..ops import Neighbourhood, linear
-from .folding import fold, frozen_fold, linear_statistics, uses_batch
+from ..ops.pointwise import Affine
+from .folding import fold, frozen, linear_statistics, uses_batch
 
 
 def _as_map(weight: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
@@ -49,8 +50,8 @@ class EdgeValue(nn.Module):
         on_offsets, on_features = self.linear.weight.split([3, x.shape[1]], dim=1)
         edges = hood.index.numel()
         if not uses_batch(self.norm, edges):
-            scale, shift = frozen_fold(self.norm)
-            return linear(x, on_features, scale=scale), _as_map(on_offsets, scale, shift)
+            scale, shift = frozen(self.norm).folded()
+            return linear(x, on_features, norm=Affine(scale)), _as_map(on_offsets, scale, shift)
         feat = linear(x, on_features)
         with torch.autocast(x.device.type, enabled=False):
             share = hood.arrivals / edges

@@ -4,9 +4,10 @@ import numpy as np
 from numba import prange
 from torch import Tensor
 
+from .access import add_to_channels, channels, load, pick, store
 from .jit import Array, fan_out, run, share, threads, worker
 from .memory import empty, trimmed, whole_vectors
-from .simd import LANES, add_to_channels, channels, fma, load, pick, splat, store
+from .simd import LANES, fma, splat
 
 
 @worker

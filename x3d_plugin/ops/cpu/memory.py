@@ -2,6 +2,8 @@
 
 import ctypes
 import mmap
+import os
+import platform
 import sys
 from typing import Any
 
@@ -12,6 +14,13 @@ from .simd import LANES
 
 _HUGE_PAGE = 2 << 20
 _libc = ctypes.CDLL(None) if sys.platform == "linux" else None
+
+# By default glibc hands freed memory back to the system, and the next pass faults it all in again.
+# These are M_TRIM_THRESHOLD, and M_MMAP_THRESHOLD at the value that glibc itself works up to.
+if _libc is not None and platform.libc_ver()[0] == "glibc":
+    for _name, _number, _size in (("TRIM", -1, 1 << 30), ("MMAP", -3, 32 << 20)):
+        if f"MALLOC_{_name}_THRESHOLD_" not in os.environ:
+            _libc.mallopt(_number, _size)
 
 
 def empty(like: Tensor, *shape: int) -> Tensor:

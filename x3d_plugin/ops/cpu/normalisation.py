@@ -4,9 +4,10 @@ import numpy as np
 from numba import prange
 from torch import Tensor
 
+from .access import load, store
 from .jit import Array, Vec, fan_out, inline, maximum, run, share, threads, worker
 from .memory import empty
-from .simd import LANES, fma, load, store, where
+from .simd import LANES, fma, where
 
 _BLOCK = 64  # rows summed in working precision before they join the float64 totals
 _GAP = 2048  # elements between two threads' sums, or prefetching makes them share lines

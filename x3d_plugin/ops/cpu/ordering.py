@@ -5,8 +5,9 @@ import torch
 from numba import prange
 from torch import Tensor
 
+from .access import entry, pick
 from .jit import Array, fan_out, inline, routine, run, threads, worker
-from .simd import LANES, entry, pick
+from .simd import LANES
 
 _SAMPLES = 24  # points that choose a cell's widest axis
 

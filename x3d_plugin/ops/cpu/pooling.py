@@ -11,23 +11,10 @@ from numba import prange
 from torch import Tensor
 
 from ..backend import WIDE_REGISTERS
+from .access import add_to_channels, channels, entry, load, load_int32, pick, prefetch, store
 from .jit import Array, Vec, fan_out, inline, maximum, run, share, threads, worker  # fmt: skip
 from .memory import empty, trimmed, whole_vectors
-from .simd import (
-    LANES,
-    add_to_channels,
-    channels,
-    entry,
-    fma,
-    load,
-    load_int32,
-    pick,
-    prefetch,
-    splat,
-    store,
-    where,
-    zeros,
-)  # fmt: skip
+from .simd import LANES, fma, splat, where, zeros
 
 
 @inline

@@ -6,8 +6,9 @@ from numba import prange
 from torch import Tensor
 
 from . import tree
+from .access import entry, load, store
 from .jit import Array, fan_out, inline, minimum, run, threads, worker
-from .simd import LANES, bits, entry, lane_max, lane_min, load, lowest_bit, store, where
+from .simd import LANES, bits, lane_max, lane_min, lowest_bit, where
 from .tree import DEPTH, EMPTY, box_distance, boxes_at, point_distance
 
 

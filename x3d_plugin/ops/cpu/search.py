@@ -12,9 +12,10 @@ from numba import prange
 from torch import Tensor
 
 from . import tree
+from .access import entry, load, pick, store
 from .jit import Array, Vec, fan_out, inline, maximum, minimum, routine, run, threads, worker
 from .memory import empty
-from .simd import LANES, bits, entry, lane_max, lane_min, load, lowest_bit, pick, splat, store, where
+from .simd import LANES, bits, lane_max, lane_min, lowest_bit, splat, where
 from .tree import DEPTH, EMPTY, box_at, box_distance, boxes_at, point_distance, unscramble
 
 _RUN = 8  # groups of queries that a thread takes in a row

@@ -1,7 +1,7 @@
 """SIMD vectors for Numba, which LLVM maps onto whatever registers the machine has.
 
-Numba's auto-vectoriser keeps accumulators in memory; these values stay in registers. Arrays are
-addressed flat and unchecked. Arithmetic rounds after every operation: only `fma` fuses.
+Numba's auto-vectoriser keeps accumulators in memory; these values stay in registers.
+Arithmetic rounds after every operation: only `fma` fuses.
 A scalar beside a vector is cast to the vector's element type and broadcast.
 """
 
@@ -14,7 +14,7 @@ from numba import extending, types
 from numba.core import cgutils
 
 LANES = 16
-_I32 = ir.IntType(32)
+I32 = ir.IntType(32)
 
 intrinsic: Callable[..., Any] = extending.intrinsic
 
@@ -32,16 +32,16 @@ class _VectorModel(extending.models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
 
 
-def _lane_list(values: Any) -> Any:
-    return ir.Constant(ir.VectorType(_I32, len(values)), list(values))
+def lane_list(values: Any) -> Any:
+    return ir.Constant(ir.VectorType(I32, len(values)), list(values))
 
 
 def _convert(context: Any, builder: Any, value: Any, source: Any, target: Vector) -> Any:
     if isinstance(source, Vector):
         return value
     empty = ir.Constant(context.get_value_type(target), ir.Undefined)
-    one = builder.insert_element(empty, context.cast(builder, value, source, target.dtype), _I32(0))
-    return builder.shuffle_vector(one, empty, _lane_list([0] * target.lanes))
+    one = builder.insert_element(empty, context.cast(builder, value, source, target.dtype), I32(0))
+    return builder.shuffle_vector(one, empty, lane_list([0] * target.lanes))
 
 
 def _common(*operands: Any) -> Vector | None:
@@ -164,174 +164,14 @@ def _reduction(kind: str) -> Any:
 lane_max, lane_min = _reduction("max"), _reduction("min")
 
 
-def _pointer(context: Any, builder: Any, array_type: Any, array: Any, position: Any) -> Any:
-    return builder.gep(context.make_array(array_type)(context, builder, array).data, [position])
-
-
-def _read(builder: Any, pointer: Any, lanes: int) -> Any:
-    vector = ir.VectorType(pointer.type.pointee, lanes)
-    return builder.load(builder.bitcast(pointer, vector.as_pointer()), align=1)
-
-
-def _write(builder: Any, pointer: Any, value: Any) -> None:
-    builder.store(value, builder.bitcast(pointer, value.type.as_pointer()), align=1)
-
-
-def _lane_pointers(builder: Any, base: Any, rows: Any, width: Any, step: int) -> list[Any]:
-    """The address `base + rows[lane] * width + lane * step` of every lane."""
-    wide = ir.IntType(64)
-    rows = [builder.sext(builder.extract_element(rows, _I32(i)), wide) for i in range(LANES)]
-    offsets = (builder.add(builder.mul(row, width), wide(i * step)) for i, row in enumerate(rows))
-    return [builder.gep(base, [offset]) for offset in offsets]
-
-
-def _gather(builder: Any, pointers: list[Any]) -> Any:
-    result = ir.Constant(ir.VectorType(pointers[0].type.pointee, LANES), ir.Undefined)
-    for lane, pointer in enumerate(pointers):
-        result = builder.insert_element(result, builder.load(pointer), _I32(lane))
-    return result
-
-
 @intrinsic
-def load(_: Any, array: Any, position: Any) -> Any:
-    """The `LANES` elements from a flat position on."""
-
+def lane_sum(_: Any, vector: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _read(builder, _pointer(context, builder, array, *args), LANES)
+        total, half = args[0], vector.lanes // 2
+        while half:
+            low, high = (lane_list(range(start, start + half)) for start in (0, half))
+            total = builder.fadd(*(builder.shuffle_vector(total, total, part) for part in (low, high)))
+            half //= 2
+        return builder.extract_element(total, I32(0))
 
-    return Vector(array.dtype)(array, types.intp), lower
-
-
-@intrinsic
-def load_like(_: Any, like: Any, array: Any, position: Any) -> Any:
-    """`load`, as many lanes as `like` has."""
-
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _read(builder, _pointer(context, builder, array, *args[1:]), like.lanes)
-
-    return like(like, array, types.intp), lower
-
-
-@intrinsic
-def store(_: Any, array: Any, position: Any, value: Any) -> Any:
-    """Write a vector at a flat position."""
-
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        pointer = _pointer(context, builder, array, *args[:2])
-        data = args[2]
-        if value.dtype != array.dtype:
-            data = builder.trunc(data, ir.VectorType(pointer.type.pointee, value.lanes))
-        _write(builder, pointer, data)
-
-    return types.void(array, types.intp, value), lower
-
-
-@intrinsic
-def load_int32(_: Any, array: Any, position: Any) -> Any:
-    """`load` from a uint8 or int32 array, as int32."""
-
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        data = _read(builder, _pointer(context, builder, array, *args), LANES)
-        return builder.zext(data, ir.VectorType(_I32, LANES))
-
-    return Vector(types.int32)(array, types.intp), lower
-
-
-@intrinsic
-def pick(_: Any, array: Any, position: Any) -> Any:
-    """The element at a flat position."""
-
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_pointer(context, builder, array, *args))
-
-    return array.dtype(array, types.intp), lower
-
-
-@intrinsic
-def prefetch(_: Any, array: Any, position: Any) -> Any:
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address = builder.bitcast(_pointer(context, builder, array, *args), cgutils.voidptr_t)
-        kind = ir.FunctionType(ir.VoidType(), [address.type, _I32, _I32, _I32])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, _I32(0), _I32(3), _I32(1)])
-
-    return types.void(array, types.intp), lower
-
-
-def _row_access(array: Any, row: Any) -> tuple[Any, ...]:
-    return array, row if isinstance(row, Vector) else types.intp, types.intp, types.intp
-
-
-def _row_pointers(context: Any, builder: Any, kind: Any, row_kind: Any, args: Any, step: int) -> Any:
-    """One pointer for a scalar row; for a vector of rows, a list with one per lane."""
-    array, row, width, column = args[:4]
-    base = _pointer(context, builder, kind, array, column)
-    if isinstance(row_kind, Vector):
-        return _lane_pointers(builder, base, row, width, step)
-    return builder.gep(base, [builder.mul(row, width)])
-
-
-@intrinsic
-def entry(_: Any, array: Any, row: Any, width: Any, column: Any) -> Any:
-    """`array[row * width + column]`: a scalar for a scalar row, a vector for a row per lane."""
-
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pointers = _row_pointers(context, builder, array, row, args, 0)
-        return _gather(builder, pointers) if isinstance(row, Vector) else builder.load(pointers)
-
-    result = Vector(array.dtype) if isinstance(row, Vector) else array.dtype
-    return result(*_row_access(array, row)), lower
-
-
-@intrinsic
-def channels(_: Any, like: Any, array: Any, row: Any, width: Any, column: Any) -> Any:
-    """`array[row * width + column + lane]` in the lanes of `like`, for one row or a row per lane."""
-
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pointers = _row_pointers(context, builder, array, row, args[1:], 1)
-        if isinstance(row, Vector):
-            return _gather(builder, pointers)
-        return _read(builder, pointers, like.lanes)
-
-    return like(like, *_row_access(array, row)), lower
-
-
-@intrinsic
-def add_to_channels(_: Any, array: Any, row: Any, width: Any, column: Any, value: Any) -> Any:
-    """Add a vector to the elements that `channels` reads."""
-
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        pointers = _row_pointers(context, builder, array, row, args, 1)
-        if not isinstance(row, Vector):
-            _write(builder, pointers, builder.fadd(_read(builder, pointers, LANES), args[4]))
-            return
-        for lane, pointer in enumerate(pointers):
-            term = builder.extract_element(args[4], _I32(lane))
-            builder.store(builder.fadd(builder.load(pointer), term), pointer)
-
-    return types.void(*_row_access(array, row), value), lower
-
-
-@intrinsic
-def transpose_block(
-    _: Any, target: Any, to: Any, target_width: Any, source: Any, start: Any, source_width: Any
-) -> Any:
-    """Copy a `LANES` x `LANES` block, transposed, through registers."""
-
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        def row(array_type: Any, array: Any, first: Any, width: Any, i: int) -> Any:
-            position = builder.add(first, builder.mul(width, width.type(i)))
-            return _pointer(context, builder, array_type, array, position)
-
-        half = LANES // 2
-        low = [lane for i in range(half) for lane in (i, i + LANES)]
-        zips = _lane_list(low), _lane_list([lane + half for lane in low])
-        rows = [_read(builder, row(source, args[3], args[4], args[5], i), LANES) for i in range(LANES)]
-        for _round in range(LANES.bit_length() - 1):
-            pairs = zip(rows[:half], rows[half:])
-            rows = [builder.shuffle_vector(a, b, lanes) for a, b in pairs for lanes in zips]
-        for i, value in enumerate(rows):
-            _write(builder, row(target, args[0], args[1], args[2], i), value)
-
-    index = types.intp
-    return types.void(target, index, index, source, index, index), lower
+    return vector.dtype(vector), lower

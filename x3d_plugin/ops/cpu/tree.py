@@ -12,8 +12,9 @@ from numba import prange
 from torch import Tensor
 
 from .. import ranking
+from .access import entry, load, pick
 from .jit import Array, Vec, fan_out, inline, maximum, run, threads, worker
-from .simd import LANES, entry, lane_max, lane_min, load, pick
+from .simd import LANES, lane_max, lane_min
 
 DEPTH = 7  # LANES ** DEPTH exceeds ranking.MAX_POINTS
 EMPTY = ranking.MASK
