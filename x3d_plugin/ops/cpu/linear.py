@@ -10,7 +10,7 @@ import numpy as np
 from numba import prange
 from torch import Tensor
 
-from .access import load_first, load_like, pick, store, store_first, transpose_block
+from .access import load_first, load_like, pick, prefetch, store, store_first, transpose_block
 from .jit import Array, Vec, fan_out, inline, maximum, routine, run, share, threads, worker
 from .memory import empty
 from .simd import LANES, fma, splat, zeros
@@ -45,14 +45,18 @@ def _multiply_panel(
         a1, a2, a3 = min(left, 1) * down, min(left, 2) * down, min(left, 3) * down
         a4, a5 = min(left, 4) * down, min(left, 5) * down
         t0 = t1 = t2 = t3 = t4 = t5 = zero
-        at = row * down + terms[0] * across
+        at, place = row * down + terms[0] * across, corner + row * width
+        for coming in range(place + 2 * _ROWS * width, place + 3 * _ROWS * width, width):
+            for c in range(0, span, LANES):
+                prefetch(out, coming + c)
+                if len(tail[3]):
+                    prefetch(tail[3], coming + c)
         for term in range(terms[1] - terms[0]):
             b = load_like(zero, packed, base + 2 * _PANEL + term * span)
             t0, t1 = fma(b, pick(a, at), t0), fma(b, pick(a, at + a1), t1)
             t2, t3 = fma(b, pick(a, at + a2), t2), fma(b, pick(a, at + a3), t3)
             t4, t5 = fma(b, pick(a, at + a4), t4), fma(b, pick(a, at + a5), t5)
             at += across
-        place = corner + row * width
         _finish(t0, out, place, packed, base, tail)
         if left >= 1:
             _finish(t1, out, place + width, packed, base, tail)
@@ -72,8 +76,8 @@ def _pack(
 ) -> None:
     """Copy `count` columns of `b`, or of its transpose, into rows of `span`."""
     (start, end), stride, zero = terms, b.shape[1], splat(b, 0)
-    for term in range(start, end, LANES if flip else 1):
-        for c in range(0, span, LANES):
+    for c in range(0, span, LANES):
+        for term in range(start, end, LANES if flip else 1):
             to = base + (term - start) * span + c
             if not flip:
                 store(packed, to, load_first(zero, b, term * stride + column + c, count - c))

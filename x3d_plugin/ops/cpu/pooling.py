@@ -11,10 +11,10 @@ from numba import prange
 from torch import Tensor
 
 from ..backend import WIDE_REGISTERS
-from .access import add_to_channels, channels, entry, load, load_int32, pick, prefetch, store
+from .access import add_to_channels, channels, entry, load, load_first, load_int32, pick, prefetch, store
 from .jit import Array, Vec, fan_out, inline, maximum, run, share, threads, worker  # fmt: skip
 from .memory import empty, trimmed, whole_vectors
-from .simd import LANES, fma, splat, where, zeros
+from .simd import LANES, bit_length, bits, fma, splat, where, zeros
 
 
 @inline
@@ -60,6 +60,18 @@ def _prefetch_row(array: Array, order: Array, place: int, start: int, end: int) 
         prefetch(array, position)
 
 
+@inline
+def _unpadded(index: Array, row: int) -> int:
+    """How many of a row's edges come before its padding, which repeats the first and cannot win."""
+    k, count = index.shape[1], 1
+    head = splat(index, pick(index, row * k))
+    for start in range(0, k, LANES):
+        same = bits(load_first(head, index, row * k + start, k - start) == head)
+        others = ~same & (1 << min(k - start, LANES)) - 1
+        count = start + bit_length(others) if others else count
+    return count
+
+
 @worker
 def _forward_rows(
     part: int, parts: int, feat: Array, index: Array, delta: Array, order: Array, starts: Array,
@@ -74,13 +86,14 @@ def _forward_rows(
         if mean is None:
             _prefetch_row(index, order, place, 0, k)
             _prefetch_row(delta, order, place, 0, 3 * k)
+            _prefetch_row(out, order, place, 0, width)
         first, count = row * k, k
+        ahead = (pick(order, min(place + 2, high - 1)) - row) * k  # to the edges of a later row
         if edges is not None:
             first = pick(starts, row)
             count = pick(starts, row + 1) - first
-        elif mean is None:  # padding repeats the first edge, and cannot win
-            while count > 1 and pick(index, first + count - 1) == pick(index, first):
-                count -= 1
+        elif mean is None:
+            count = _unpadded(index, row)
         for c in range(0, width, LANES * len(vectors)):
             to_value, to_gate = _weights(value, 0, c, zero), _weights(gate, 0, c, zero)
             to_pos = _weights(pos, row if edges is None else 0, c, zero)
@@ -91,6 +104,10 @@ def _forward_rows(
                 if edges is not None:
                     edge = pick(edges, i)
                     to_pos = _weights(pos, edge // k, c, zero)
+                else:
+                    coming = pick(index, i + ahead) * width + c
+                    for line in range(len(vectors)):
+                        prefetch(feat, coming + line * LANES)
                 d = _offset(delta, edge)
                 e = channels(zero, feat, pick(index, edge), width, c)
                 if value is not None:
@@ -216,7 +233,7 @@ def edge_pool(
     out = empty(padded, len(order), padded.shape[1])
     kind = torch.uint8 if edges is None else torch.int32
     winner = torch.empty((len(out) * keep_winner, out.shape[1]), dtype=kind)
-    vectors = 4 if WIDE_REGISTERS and edges is None and out.shape[1] % (4 * LANES) == 0 else 1
+    vectors = 4 if WIDE_REGISTERS and out.shape[1] % (4 * LANES) == 0 else 1
     run(
         _forward, threads(len(order)), padded, index, delta, order, starts, edges, *maps,
         out, winner if keep_winner else None, (0,) * vectors, mean or None,

@@ -145,6 +145,14 @@ def lowest_bit(_: Any, word: Any) -> Any:
     return word(word), lambda context, builder, signature, args: builder.cttz(args[0], cgutils.false_bit)
 
 
+@intrinsic
+def bit_length(_: Any, word: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.sub(args[0].type(word.bitwidth), builder.ctlz(args[0], cgutils.false_bit))
+
+    return word(word), lower
+
+
 def _reduction(kind: str) -> Any:
     def reduce(_: Any, vector: Any) -> Any:
         def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -162,16 +170,3 @@ def _reduction(kind: str) -> Any:
 
 
 lane_max, lane_min = _reduction("max"), _reduction("min")
-
-
-@intrinsic
-def lane_sum(_: Any, vector: Any) -> Any:
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        total, half = args[0], vector.lanes // 2
-        while half:
-            low, high = (lane_list(range(start, start + half)) for start in (0, half))
-            total = builder.fadd(*(builder.shuffle_vector(total, total, part) for part in (low, high)))
-            half //= 2
-        return builder.extract_element(total, I32(0))
-
-    return vector.dtype(vector), lower
