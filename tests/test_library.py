@@ -7,6 +7,7 @@ import sys
 import pytest
 import torch
 from clouds import TINY, batch
+from test_families import small
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
@@ -28,13 +29,17 @@ class Samples(TorchDispatchMode):
         return function(*args, **kwargs or {})
 
 
-DIFFERENTIABLE = dict(edge_pool=4, weighted_gather=1, linear=4, batch_norm=4)  # leading arguments
+# How many of the leading arguments take a gradient.
+DIFFERENTIABLE = dict(edge_pool=4, weighted_gather=1, linear=4, batch_norm=4, join=3, attend=3)
 
 
 def test_opcheck(kernels):
     model = build_model(TINY | dict(width=32, blocks=[2], strides=[4], neighbours=3)).to(kernels)
     with Samples() as samples:
         model(batch([20, 9], device=kernels)).sum().backward()
+        if backend.backend_for(torch.device(kernels)) == "numba":  # it alone fuses these
+            for family in ("transformer", "pointmetabase-s"):
+                small(family, width=32)(batch([20])).sum().backward()
     names = {function.overloadpacket.__name__ for function, _ in samples.calls}
     assert {"farthest_points", "ball_query", "knn", "edge_pool_backward", "weighted_scatter"} <= names
     for (function, _), args in samples.calls.items():

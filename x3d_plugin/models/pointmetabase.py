@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from ..layers import Dense, PositionEncoding, X3DBlock, dense_stack
-from ..ops import Neighbourhood, edge_pool, group
+from ..ops import Neighbourhood, edge_pool, join
 from .ballnet import SMALL, BallNet
 
 
@@ -26,16 +26,21 @@ class Down(nn.Module):
             self.position = PositionEncoding(channels[-1])
         self.x3d = None if x3d is None else X3DBlock(channels[-1], neighbours, not self.deep, **x3d)
 
+    def _edges(self, feat: Tensor, hood: Neighbourhood) -> Tensor:
+        position = self.position(hood.delta.view(-1, 3).to(feat.dtype)).unflatten(0, hood.index.shape)
+        return join(feat, hood, position, multiply=self.x3d is not None)
+
     def forward(self, feat: Tensor, hood: Neighbourhood) -> Tensor:
         feat = self.project(feat)
         if not self.deep:
             if self.x3d is None:
                 return edge_pool(feat, hood, pos=self.position(hood))
             return self.x3d(feat, hood)
-        position = self.position(hood.delta.view(-1, 3).to(feat.dtype)).unflatten(0, hood.index.shape)
-        if self.x3d is None:
-            return edge_pool(position + group(feat, hood), hood)
-        return self.x3d(position * group(feat, hood), hood)
+        if self.x3d is not None:
+            return self.x3d(self._edges(feat, hood), hood)
+        return hood.by_chunks(
+            lambda _, part: edge_pool(self._edges(feat, part), part), feat.shape[1], self.position.training
+        )
 
 
 class Aggregate(nn.Module):

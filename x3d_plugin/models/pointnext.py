@@ -21,12 +21,18 @@ class Aggregate(nn.Module):
         self.edge, self.layers = EdgeValue(*channels[:2]), dense_stack(channels[1:], relu)
         self.x3d = None if x3d is None else X3DBlock(channels[-1], neighbours, **x3d)
 
+    def _edges(self, feat: Tensor, hood: Neighbourhood, value: Tensor) -> Tensor:
+        return self.layers(group(feat, hood, value=value).flatten(0, 1)).unflatten(0, hood.index.shape)
+
     def forward(self, feat: Tensor, hood: Neighbourhood) -> Tensor:
         feat, value = self.edge(feat, hood)
-        if self.layers:
-            edges = self.layers(group(feat, hood, value=value).flatten(0, 1))
-            feat, value = edges.unflatten(0, hood.index.shape), None
-        return (edge_pool if self.x3d is None else self.x3d)(feat, hood, value=value)
+        if not self.layers:
+            return (edge_pool if self.x3d is None else self.x3d)(feat, hood, value=value)
+        if self.x3d is not None:
+            return self.x3d(self._edges(feat, hood, value), hood)
+        return hood.by_chunks(
+            lambda _, part: edge_pool(self._edges(feat, part, value), part), 2 * feat.shape[1], self.training
+        )
 
 
 class Summit(nn.Module):

@@ -1,5 +1,6 @@
 """Point Transformer v1: vector attention over each point's nearest neighbours."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -18,7 +19,8 @@ from ..layers import (
     apply_map,
 )
 from ..layers.dense import normalise
-from ..ops import Cloud, Neighbourhood, edge_pool, group, interpolate
+from ..ops import Cloud, Neighbourhood, attend, edge_pool, interpolate, join, linear
+from ..ops.pointwise import FUSED_WIDTH
 from ..options import require
 from .backbone import Backbone, StridedOptions
 from .heads import Head, one_hot_category, per_point
@@ -70,25 +72,27 @@ class Attention(nn.Module):
         self.relation_norm = nn.BatchNorm1d(channels)
         self.relation, self.score = Dense(channels, heads, bias=True), Linear(heads, heads)
 
+    def _score_layer(self) -> tuple[Tensor, Tensor]:
+        """On a CPU few heads are repeated until they fill a vector, which is what `attend` fuses."""
+        weight, bias = self.score.weight, self.score.bias
+        repeats = min(FUSED_WIDTH // math.gcd(FUSED_WIDTH, len(bias)), _SHARED) if weight.is_cpu else 1
+        return (weight, bias) if repeats == 1 else (weight.repeat(repeats, 1), bias.repeat(repeats))
+
     def forward(self, feat: Tensor, hood: Neighbourhood, structure: Tensor | None) -> Tensor:
-        query, maps = self.query(feat), self.offsets(hood)
+        minus_query, maps, score = -self.query(feat), self.offsets(hood), self._score_layer()
         key, value = (_for_support(layer(feat), hood) for layer in (self.key, self.value))
 
-        def attend(rows: slice, part: Neighbourhood) -> Tensor:
-            shape = part.index.shape
-            hidden = apply_map(maps, part.delta).relu().to(feat.dtype)
-            position = self.position(hidden.flatten(0, 1)).unflatten(0, shape)
-            if structure is not None:
-                position = position + structure[rows].to(position.dtype)
-            relation = (group(key, part) + position).sub_(query[rows, None]).flatten(0, 1)
-            scores = self.score(self.relation(normalise(self.relation_norm, relation, relu=True, fresh=True)))
-            weights = scores.unflatten(0, shape).softmax(1).to(position.dtype)
-            values = (group(value, part) + position).unflatten(2, (_SHARED, -1))
-            return (values * weights[:, :, None]).sum(1).flatten(1)
+        def pool(rows: slice, part: Neighbourhood) -> Tensor:
+            shape, layer = part.index.shape, self.position
+            hidden = apply_map(maps, part.delta).relu().to(feat.dtype).flatten(0, 1)
+            term = None if structure is None else structure[rows].flatten(0, 1).to(key.dtype)
+            position = linear(hidden, layer.weight, layer.bias, residual=term).unflatten(0, shape)
+            relation = join(key, part, position, centre=minus_query[rows]).flatten(0, 1)
+            relation = self.relation(normalise(self.relation_norm, relation, relu=True, fresh=True))
+            weights = linear(relation, *score).unflatten(0, shape).softmax(1)
+            return attend(value, part, position, weights.to(position.dtype))
 
-        if self.relation.training:  # BatchNorm needs every edge at once
-            return attend(slice(None), hood)
-        return torch.cat([attend(*chunk) for chunk in hood.chunks(feat.shape[1])])
+        return hood.by_chunks(pool, feat.shape[1], whole=self.relation.training)
 
 
 class Block(nn.Module):

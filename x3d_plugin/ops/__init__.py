@@ -2,6 +2,7 @@
 
 from .backend import backend_for
 from .cloud import Cloud
+from .edges import attend, join
 from .interpolation import interpolate, sum_nearest
 from .neighbourhood import Neighbourhood
 from .pointwise import linear
@@ -12,12 +13,14 @@ from .search import ball_query, knn, nearest
 __all__ = [
     "Cloud",
     "Neighbourhood",
+    "attend",
     "backend_for",
     "ball_query",
     "edge_pool",
     "farthest_points",
     "group",
     "interpolate",
+    "join",
     "knn",
     "linear",
     "nearest",

@@ -1,7 +1,7 @@
 """The edges from each centre to its K neighbours, and what is derived from them once."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor
 from .cloud import Cloud
 from .lazy import Lazy
 
-_CPU_CHUNK, _GPU_CHUNK = 1 << 20, 1 << 28  # elements
+_CPU_CHUNK, _GPU_CHUNK = 1 << 21, 1 << 28  # elements
 
 
 @dataclass
@@ -33,6 +33,10 @@ class Neighbourhood:
             centres = self.centres.derive(coord, [len(coord)])
             centres.order = torch.arange(len(coord), dtype=torch.int32, device=coord.device)
             yield rows, Neighbourhood(self.support, centres, self.index[rows], self.delta[rows])
+
+    def by_chunks(self, pool: Callable[[slice, "Neighbourhood"], Tensor], width: int, whole: bool) -> Tensor:
+        """`pool(rows, part)` over `chunks`, joined. A training BatchNorm needs the `whole` at once."""
+        return pool(slice(None), self) if whole else torch.cat([pool(*chunk) for chunk in self.chunks(width)])
 
     @Lazy
     def unit(self) -> "Neighbourhood":

@@ -8,6 +8,8 @@ from torch.nn import functional as F
 
 from .backend import WIDE_REGISTERS, backend_for, operator
 
+FUSED_WIDTH = 16  # BatchNorm and the kernels on edges take multiples of this many channels
+
 
 class Affine(NamedTuple):
     """`(x - mean) / sqrt(variance + eps) * scale + shift` by channel, without the parts that are None."""
@@ -143,7 +145,7 @@ def fused_batch_norm(
     None where no fused kernel applies, and PyTorch's own BatchNorm is the one to use.
     """
     others = (weight, x.shape[1:]), (bias, x.shape[1:]), (residual, x.shape)
-    if x.shape[-1] % 16 or not fusable(x, *others):
+    if x.shape[-1] % FUSED_WIDTH or not fusable(x, *others):
         return None
     out, stats = _batch_norm(x, weight, bias, residual, eps, relu)
     return out, stats[0], stats[2]

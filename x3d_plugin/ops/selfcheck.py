@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from . import Cloud, ball_query, edge_pool, farthest_points, interpolate, knn, linear
+from . import Cloud, attend, ball_query, edge_pool, farthest_points, interpolate, join, knn, linear
 from .backend import using
 from .pointwise import fused_batch_norm
 
@@ -59,6 +59,9 @@ def _cases(device: torch.device) -> dict[str, Callable[[], Any]]:
     if device.type == "cpu":
         cases["linear"] = _with_gradients(linear, leaf(50, 32), leaf(64, 32), leaf(64))
         cases["BatchNorm"] = _with_gradients(_normalised, leaf(50, 32), leaf(32), leaf(32))
+        edges = operands[0], leaf(71, 12, 32)
+        cases["edge products"] = _with_gradients(lambda f, e: join(f, hood, e, multiply=True), *edges)
+        cases["attention"] = _with_gradients(lambda f, *e: attend(f, hood, *e), *edges, leaf(71, 12, 16))
     return cases
 
 
