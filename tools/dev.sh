@@ -12,7 +12,7 @@ task=${1:-}
 [ $# -eq 0 ] || shift
 case $task in
 demo) exec .venv/bin/x3d demo "$@" ;;
-test) exec .venv/bin/pytest "$@" ;;
+test) OMP_WAIT_POLICY=PASSIVE exec .venv/bin/pytest -n 2 --dist worksteal "$@" ;;
 lint) .venv/bin/ruff check . && .venv/bin/ruff format --check . && .venv/bin/mypy ;;
 *) echo "usage: $0 demo|test|lint [ARGUMENTS...]" >&2 && exit 2 ;;
 esac
