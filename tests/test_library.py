@@ -85,6 +85,7 @@ torch.set_num_threads(2)
 coord = torch.rand(4000, 3)
 with torch.no_grad():
     model.eval()(dict(coord=coord, feat=coord, offset=torch.tensor([2000, 4000])))
+assert "torch._dynamo" not in sys.modules
 import numba
 assert torch.get_num_threads() == numba.get_num_threads() == 2
 """

@@ -1,6 +1,7 @@
 """`x3d predict`."""
 
 import argparse
+import gc
 from pathlib import Path
 from typing import Any
 
@@ -55,9 +56,12 @@ def _draw(path: Path, scan: Any, labels: Any, predictor: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    gc.disable()  # searching the imports for garbage, now and at exit, is a third of a small scan's time
     from ..host.predictor import TILE_POINTS, Predictor
     from ..io.scans import read_scan, write_labels
 
+    gc.freeze()
+    gc.enable()
     predictor = Predictor(args.trained, args.pointcept)
     classifier = predictor.task == "cls"
     for path, target in zip(args.scans, _targets(args, classifier)):

@@ -5,6 +5,7 @@ import functools
 import importlib
 import logging
 import os
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -13,8 +14,16 @@ import torch
 WIDE_REGISTERS = torch.backends.cpu.get_cpu_capability() == "AVX512"
 _PACKAGES = {"reference": "reference", "numba": "cpu", "triton": "gpu"}
 
-# `torch.compiler.disable`, but importing the compiler on the first call instead of now.
-uncompiled: Callable[[Any], Any] = torch._disable_dynamo
+
+def uncompiled(function: Callable[..., Any]) -> Any:
+    """`torch.compiler.disable`, without the second that importing the compiler takes."""
+    hidden = torch._disable_dynamo(function)
+
+    @functools.wraps(function)
+    def call(*args: Any) -> Any:
+        return hidden(*args) if "torch._dynamo" in sys.modules else function(*args)
+
+    return call
 
 
 @functools.cache
