@@ -24,7 +24,7 @@ def _x3d(*arguments: Any, **environment: str) -> tuple[float, str]:
     command, start = [sys.executable, "-m", "x3d_plugin", *map(str, arguments)], time.perf_counter()
     done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
     if done.returncode:
-        raise SystemExit(f"{' '.join(command)} failed:\n{done.stdout}{done.stderr}")
+        raise SystemExit(f"{' '.join(command)} failed:\n{(done.stdout + done.stderr)[-2000:]}")
     return time.perf_counter() - start, done.stdout + done.stderr
 
 
