@@ -56,8 +56,12 @@ def test_operands_of_the_wrong_shape_never_reach_a_kernel():
 
 @pytest.mark.parametrize("family", ["pointmetabase-s", "pointnext-s", "transformer", "dela"])
 @pytest.mark.parametrize("x3d", [False, True])
-def test_inference_in_chunks_equals_one_pass(family, x3d, monkeypatch):
-    model, data = small(family, x3d=x3d).eval(), batch([200, 3])
+@pytest.mark.parametrize("batch_statistics", [False, True])
+def test_inference_in_chunks_equals_one_pass(family, x3d, batch_statistics, monkeypatch):
+    model, data = small(family, x3d=x3d).double().eval(), batch([200, 3], dtype=torch.float64)
+    for norm in model.modules():
+        if isinstance(norm, torch.nn.BatchNorm1d):
+            torch.nn.init.normal_(norm.train(batch_statistics).weight)
     with torch.no_grad():
         whole = model(data)
         monkeypatch.setattr(chunking, "_CPU_CHUNK", 1000)

@@ -7,6 +7,7 @@ from torch.utils.checkpoint import checkpoint
 
 from ..ops import Cloud, Neighbourhood, edge_pool, group, linear
 from .dense import Dense, Linear, normalise
+from .folding import needs_whole_batch
 from .position import EdgeValue, PositionEncoding, apply_map
 
 
@@ -89,7 +90,7 @@ class SpatialEncoding(nn.Module):
         else:
             maps = self.first(hood)
         parts = [part for _, part in hood.chunks(self.third.out_features)]
-        if not self.second.training:
+        if not needs_whole_batch(self):
             return torch.cat([self._pooled(self._hidden(feat, maps, part), part) for part in parts])
         pairs = zip(self._hidden(feat, maps, hood).split(parts[0].index.numel()), parts)
         return torch.cat(

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from ..ops import linear
+from ..ops.neighbourhood import row_chunks
 from ..ops.pointwise import activate, at_least_float, fused_batch_norm
-from .folding import Norm, fold, frozen, is_synced, track, uses_batch
+from .folding import Norm, fold, frozen, is_synced, needs_whole_batch, track, uses_batch
 
 Coarse = tuple[Tensor, Callable[[Tensor], Tensor]]
 
@@ -32,6 +33,19 @@ def normalise(
         scale, shift = fold(norm, count, lambda: (wide.mean(0), wide.var(0, correction=0)))
         return activate(torch.addcmul(shift, wide, scale).to(x.dtype), residual, relu)
     return activate(norm(x), residual, relu)
+
+
+def update_rows(owner: nn.Module, update: Callable[..., Tensor], fresh: Tensor, *others: Tensor) -> Tensor:
+    """`update(fresh, *others)`, a function of each row by `owner`'s layers.
+
+    Inference overwrites `fresh` a chunk at a time, which saves the large buffers between those layers.
+    """
+    chunks = [] if torch.is_grad_enabled() else row_chunks(fresh, 2 * fresh.shape[1])
+    if len(chunks) < 2 or needs_whole_batch(owner):
+        return update(fresh, *others)
+    for rows in chunks:
+        fresh[rows] = update(fresh[rows], *(other[rows] for other in others))
+    return fresh
 
 
 class Linear(nn.Linear):

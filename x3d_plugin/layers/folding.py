@@ -39,6 +39,11 @@ def uses_batch(norm: Norm, count: int) -> bool:
     return norm.training and (count > 1 or is_synced(norm))
 
 
+def needs_whole_batch(module: nn.Module) -> bool:
+    """Whether any part of `module` is training, so that its input may not be cut into chunks."""
+    return any(part.training for part in module.modules())
+
+
 @torch.no_grad()
 def track(norm: Any, mean: Tensor, variance: Tensor, count: int | Tensor) -> None:
     """Update the running statistics as the module itself would."""

@@ -10,8 +10,8 @@ from torch.nn import functional as F
 
 from ..layers import Dense, Dropout, Linear, X3DBlock
 from ..layers.dela import MLP, Difference, Lateral, Residual, SpatialEncoding, gelu, projection, scaled_norm
-from ..layers.dense import normalise
-from ..ops import Neighbourhood, sum_nearest
+from ..layers.dense import normalise, update_rows
+from ..ops import Cloud, Neighbourhood, sum_nearest
 from ..options import require
 from .backbone import Backbone, StridedOptions
 from .heads import Head, one_hot_category
@@ -72,16 +72,19 @@ class Stage(nn.Module):
     def downsample(self, feat: Tensor, finer: Neighbourhood, origin: Tensor) -> Tensor:
         return (self.skip(feat) + self.down(feat, finer)).index_select(0, origin)
 
+    def _add_mlp(self, mlp: nn.Module, add: nn.Module, feat: Tensor, cloud: Cloud) -> Tensor:
+        return update_rows(self, lambda rows: add(rows, mlp(rows), cloud), feat)
+
     def forward(self, feat: Tensor, hood: Neighbourhood) -> Tensor:
         encoded = self.encoding(feat, hood)
         feat = self.widen(encoded, residual=feat) if self.level else normalise(self.norm, encoded)
         if self.x3d is not None:
             feat = self.from_x3d(self.x3d(self.to_x3d(feat), hood.unit), residual=feat)
-        feat = self.residuals[0](feat, self.opening(feat), hood.centres)
+        feat = self._add_mlp(self.opening, self.residuals[0], feat, hood.centres)
         for i, (difference, add) in enumerate(zip(self.differences, self.residuals)):
             feat = add(feat, difference(feat, hood), hood.centres)
             if i % 2:
-                feat = add(feat, self.mlps[i // 2](feat), hood.centres)
+                feat = self._add_mlp(self.mlps[i // 2], add, feat, hood.centres)
         return feat
 
 
@@ -200,7 +203,8 @@ class DeLA(Backbone, name="X3D-DeLA"):
         rates = (self.options.drop_stage * (i + 1) / len(others) for i in range(len(others)))
         kept = [F.dropout(cloud.coord.new_ones(len(cloud.sizes)), rate, self.training) for rate in rates]
         levels = [(other(feat), level) for other, feat, level in zip(others, feats[1:], coarser)]
-        feat = lateral(feats[0], sum_nearest(levels, cloud, torch.stack(kept, 1)))
+        summed = sum_nearest(levels, cloud, torch.stack(kept, 1))
+        feat = update_rows(lateral, lambda total, own: lateral(own, total), summed, feats[0])
         if self.category is not None:
             category = one_hot_category(data, cloud, self.options.num_categories)
             feat = feat + self.category(category.to(feat.dtype))[cloud.batch]

@@ -5,6 +5,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from ..layers import Dense, PositionEncoding, X3DBlock, dense_stack
+from ..layers.folding import needs_whole_batch
 from ..ops import Neighbourhood, edge_pool, join
 from .ballnet import SMALL, BallNet
 
@@ -39,7 +40,7 @@ class Down(nn.Module):
         if self.x3d is not None:
             return self.x3d(self._edges(feat, hood), hood)
         return hood.by_chunks(
-            lambda _, part: edge_pool(self._edges(feat, part), part), feat.shape[1], self.position.training
+            lambda _, part: edge_pool(self._edges(feat, part), part), feat.shape[1], needs_whole_batch(self)
         )
 
 

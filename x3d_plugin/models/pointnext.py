@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from ..layers import EdgeValue, X3DBlock, dense_stack
+from ..layers.folding import needs_whole_batch
 from ..ops import Neighbourhood, edge_pool, group
 from ..options import require
 from .ballnet import SMALL, BallNet
@@ -30,9 +31,8 @@ class Aggregate(nn.Module):
             return (edge_pool if self.x3d is None else self.x3d)(feat, hood, value=value)
         if self.x3d is not None:
             return self.x3d(self._edges(feat, hood, value), hood)
-        return hood.by_chunks(
-            lambda _, part: edge_pool(self._edges(feat, part, value), part), 2 * feat.shape[1], self.training
-        )
+        width, whole = 2 * feat.shape[1], needs_whole_batch(self)
+        return hood.by_chunks(lambda _, part: edge_pool(self._edges(feat, part, value), part), width, whole)
 
 
 class Summit(nn.Module):

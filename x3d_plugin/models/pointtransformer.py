@@ -19,6 +19,7 @@ from ..layers import (
     apply_map,
 )
 from ..layers.dense import normalise
+from ..layers.folding import needs_whole_batch
 from ..ops import Cloud, Neighbourhood, attend, edge_pool, interpolate, join, linear
 from ..ops.pointwise import FUSED_WIDTH
 from ..options import require
@@ -82,7 +83,7 @@ class Attention(nn.Module):
         minus_query, maps, score = -self.query(feat), self.offsets(hood), self._score_layer()
         key, value = (_for_support(layer(feat), hood) for layer in (self.key, self.value))
 
-        def pool(rows: slice, part: Neighbourhood) -> Tensor:
+        def pool(rows: Any, part: Neighbourhood) -> Tensor:
             shape, layer = part.index.shape, self.position
             hidden = apply_map(maps, part.delta).relu().to(feat.dtype).flatten(0, 1)
             term = None if structure is None else structure[rows].flatten(0, 1).to(key.dtype)
@@ -92,7 +93,7 @@ class Attention(nn.Module):
             weights = linear(relation, *score).unflatten(0, shape).softmax(1)
             return attend(value, part, position, weights.to(position.dtype))
 
-        return hood.by_chunks(pool, feat.shape[1], whole=self.relation.training)
+        return hood.by_chunks(pool, feat.shape[1], needs_whole_batch(self))
 
 
 class Block(nn.Module):

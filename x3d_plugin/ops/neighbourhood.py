@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,6 +12,12 @@ from .cloud import Cloud
 from .lazy import Lazy
 
 _CPU_CHUNK, _GPU_CHUNK = 1 << 21, 1 << 28  # elements
+
+
+def row_chunks(rows: Tensor, width: int) -> list[slice]:
+    """Runs of `rows` that, at `width` elements each, fit a CPU's cache or a GPU's memory."""
+    step = max(1, (_CPU_CHUNK if rows.is_cpu else _GPU_CHUNK) // width)
+    return [slice(start, start + step) for start in range(0, rows.shape[0], step)]
 
 
 @dataclass
@@ -24,19 +31,16 @@ class Neighbourhood:
     origin: Tensor | None = None  # (M,) int64: each centre's row of `support`, if it has one
 
     def chunks(self, width: int) -> Iterator[tuple[slice, "Neighbourhood"]]:
-        """Runs of centres whose edges, at `width` channels, fit a CPU's cache or a GPU's memory."""
-        count, k = self.index.shape
-        step = max(1, (_CPU_CHUNK if self.index.is_cpu else _GPU_CHUNK) // (k * width))
-        for start in range(0, count, step):
-            rows = slice(start, start + step)
+        """Runs of centres whose edges, at `width` channels, make one of the `row_chunks`."""
+        for rows in row_chunks(self.index, self.index.shape[1] * width):
             coord = self.centres.coord[rows]
             centres = self.centres.derive(coord, [len(coord)])
             centres.order = torch.arange(len(coord), dtype=torch.int32, device=coord.device)
             yield rows, Neighbourhood(self.support, centres, self.index[rows], self.delta[rows])
 
-    def by_chunks(self, pool: Callable[[slice, "Neighbourhood"], Tensor], width: int, whole: bool) -> Tensor:
+    def by_chunks(self, pool: Callable[[Any, "Neighbourhood"], Tensor], width: int, whole: bool) -> Tensor:
         """`pool(rows, part)` over `chunks`, joined. A training BatchNorm needs the `whole` at once."""
-        return pool(slice(None), self) if whole else torch.cat([pool(*chunk) for chunk in self.chunks(width)])
+        return pool(..., self) if whole else torch.cat([pool(*chunk) for chunk in self.chunks(width)])
 
     @Lazy
     def unit(self) -> "Neighbourhood":
