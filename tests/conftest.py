@@ -1,5 +1,6 @@
 """Backends, devices and the optional checkouts that tests compare against."""
 
+import gc
 import os
 from pathlib import Path
 from unittest import mock
@@ -56,6 +57,8 @@ def toolbox():
 def _isolated(monkeypatch):
     monkeypatch.delenv("POINTCEPT_ROOT", raising=False)
     torch.manual_seed(0)
+    yield
+    gc.unfreeze()  # `x3d predict` expects a process of its own
 
 
 @pytest.fixture(scope="session")
