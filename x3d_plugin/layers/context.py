@@ -5,7 +5,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from ..ops import Neighbourhood, edge_pool, group
+from ..ops import Neighbourhood, edge_pool, group, join
 from .dense import Dense
 from .position import apply_map
 
@@ -63,7 +63,7 @@ class ContextPool(nn.Module):
         if self.arrangement == "context_first":
             context = self._context(edges, hood)
             points = context if hood.origin is None else points.index_copy(0, hood.origin, context)
-            return edge_pool(edges + group(points, hood), hood)
+            return edge_pool(join(points, hood, edges), hood)
         targets = hood.index.view(-1, 1).long().expand(-1, edges.shape[2])
         how, floor = ("mean", False) if self.reduce == "mean" else ("amax", True)
         points = points.scatter_reduce(0, targets, edges.flatten(0, 1), how, include_self=floor)
